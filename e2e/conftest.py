@@ -9,14 +9,33 @@ from pathlib import Path
 import pytest
 
 from harness.certificates import Certificates
+from harness.servers.aws import Aws
+from harness.servers.mongodb import Mongodb
+from harness.servers.mysql import Mysql
+from harness.servers.nats import Nats
+from harness.servers.postgres import PgBouncer, Postgres
+from harness.servers.pubsub import Pubsub
+from harness.servers.rabbitmq import Rabbitmq
 from harness.servers.redis import Redis
 from harness.worker import OFFLINE_CLOUD, Procx
+
+SLOW_TO_START = ["cluster", "rabbitmq", "mysql", "mongodb", "pubsub"]
 
 
 def pytest_configure() -> None:
     os.environ.update(OFFLINE_CLOUD)
     # Tear fixtures down on SIGTERM as on Ctrl-C, so that no server is left behind.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items: list[pytest.Function]) -> None:
+    """Keeps the tests of a slow server in one process, so that it starts once."""
+    for item in items:
+        used = {name.removesuffix("_server") for name in item.fixturenames}
+        slow = [name for name in SLOW_TO_START if name in used]
+        if slow and not item.get_closest_marker("xdist_group"):
+            item.add_marker(pytest.mark.xdist_group(slow[0]))
 
 
 @pytest.hookimpl(wrapper=True)
@@ -48,4 +67,52 @@ def certificates(tmp_path_factory: pytest.TempPathFactory) -> Certificates:
 @pytest.fixture(scope="session")
 def redis_server() -> Iterator[Redis]:
     with Redis() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def postgres_server() -> Iterator[Postgres]:
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def pgbouncer_server(postgres_server: Postgres) -> Iterator[PgBouncer]:
+    with PgBouncer(postgres_server) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def mysql_server() -> Iterator[Mysql]:
+    with Mysql() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def mongodb_server() -> Iterator[Mongodb]:
+    with Mongodb() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def rabbitmq_server(certificates: Certificates) -> Iterator[Rabbitmq]:
+    with Rabbitmq(tls=certificates) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def nats_server() -> Iterator[Nats]:
+    with Nats() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def aws_server() -> Iterator[Aws]:
+    with Aws() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def pubsub_server() -> Iterator[Pubsub]:
+    with Pubsub() as server:
         yield server

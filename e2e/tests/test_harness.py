@@ -1,12 +1,26 @@
-"""The harness itself: a fault test proves nothing if its server forgets its data."""
+"""The harness itself: a fault test proves nothing if its faults do not happen."""
 
-from harness.certificates import Certificates
+import pytest
+import redis
+
+from harness.proxy import Proxy
 from harness.servers.redis import Redis
 
 
-def test_redis_keeps_its_data_through_a_kill(certificates: Certificates) -> None:
-    with Redis(password='p "w', tls=certificates, require_client_cert=True) as server:
-        server.client().set("key", "value")
-        server.kill()
-        server.start()
-        assert server.client().get("key") == b"value"
+def test_the_proxy_stalls_cuts_and_counts(redis_server: Redis) -> None:
+    with Proxy(redis_server.port) as proxy:
+        client = redis_server.client(port=proxy.port, retry=None)
+        client.ping()
+        before = proxy.requests
+        client.ping()
+        client.ping()
+        assert proxy.requests == before + 2
+
+        proxy.stall()
+        with pytest.raises(redis.TimeoutError):
+            redis_server.client(port=proxy.port, retry=None, socket_timeout=0.2).ping()
+        proxy.cut()
+        with pytest.raises(redis.ConnectionError):
+            client.ping()
+        proxy.resume()
+        assert client.ping()

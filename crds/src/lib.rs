@@ -1,0 +1,18 @@
+//! The settings of procx, each declared once, and the Kubernetes resources that carry them.
+//!
+//! A documented field here gives a setting its flag, its `PROCX_*` variable, its place in a custom
+//! resource and its row in the reference. Nothing in this crate does I/O.
+
+pub mod aliases;
+pub mod endpoint;
+pub mod flags;
+mod rate;
+mod secret;
+pub mod settings;
+mod span;
+pub mod status;
+
+pub use endpoint::Endpoint;
+pub use rate::Rate;
+pub use secret::{Secret, SecretKeyRef};
+pub use span::Span;

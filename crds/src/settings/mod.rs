@@ -1,0 +1,14 @@
+//! Settings other than endpoints, in groups that commands and resources put together.
+
+mod engine;
+mod handler;
+mod process;
+
+pub use engine::{Codec, EngineSettings, LogFormat, LogLevel, LogSettings, WireSettings};
+pub use handler::{HandlerKind, HandlerSettings, StopSignal};
+pub use process::{DaemonSettings, RunSettings};
+
+/// `T` with every setting at its default.
+pub fn defaults<T: serde::de::DeserializeOwned>() -> T {
+    serde_json::from_value(serde_json::json!({})).expect("the group has no required setting")
+}

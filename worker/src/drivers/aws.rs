@@ -1,0 +1,1 @@
+//! The identity and client settings that SQS, DynamoDB and S3 share.

@@ -3,10 +3,12 @@
 mod engine;
 mod handler;
 mod process;
+mod watch;
 
 pub use engine::{Codec, EngineSettings, LogFormat, LogLevel, LogSettings, WireSettings};
 pub use handler::{HandlerKind, HandlerSettings, StopSignal};
 pub use process::{DaemonSettings, RunSettings};
+pub use watch::WatchSettings;
 
 /// `T` with every setting at its default.
 pub fn defaults<T: serde::de::DeserializeOwned>() -> T {

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from harness.certificates import Certificates
+from harness.cluster import Cluster, Namespace, lifecycle
 from harness.servers.aws import Aws
 from harness.servers.mongodb import Mongodb
 from harness.servers.mysql import Mysql
@@ -116,3 +117,15 @@ def aws_server() -> Iterator[Aws]:
 def pubsub_server() -> Iterator[Pubsub]:
     with Pubsub() as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def cluster() -> Iterator[Cluster]:
+    with lifecycle.running() as running:
+        yield running
+
+
+@pytest.fixture
+def namespace(cluster: Cluster) -> Iterator[Namespace]:
+    with cluster.namespace() as own:
+        yield own

@@ -17,8 +17,9 @@ class Proxy:
 
     host = HOST
 
-    def __init__(self, target_port: int) -> None:
-        self.port = free_port()
+    def __init__(self, target_port: int, listener: socket.socket | None = None) -> None:
+        self._listener = listener or socket.create_server((HOST, free_port()))
+        self.port: int = self._listener.getsockname()[1]
         self.address = f"{self.host}:{self.port}"
         self.connections = self.requests = self.bytes_sent = self.bytes_received = 0
         self._target = (HOST, target_port)
@@ -28,7 +29,6 @@ class Proxy:
         self._refusing = False
         self._flowing = threading.Event()
         self._flowing.set()
-        self._listener = socket.create_server((HOST, self.port))
         threading.Thread(target=self._accept, daemon=True).start()
 
     def stall(self) -> None:

@@ -7,10 +7,12 @@ pub mod aliases;
 pub mod endpoint;
 pub mod flags;
 mod rate;
+pub mod results;
 mod secret;
 pub mod settings;
 mod span;
 pub mod status;
+pub mod topology;
 
 pub use endpoint::Endpoint;
 pub use rate::Rate;

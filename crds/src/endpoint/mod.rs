@@ -128,6 +128,12 @@ impl Endpoint {
         }
         let driver = Driver::chosen(&flags)?;
         let connection = (driver.connection)(driver.prefix);
+        Self::from_flags(&Self::share_connection(&connection, &flags, source))
+    }
+
+    /// `own`, with the source's values for the `connection` fields that it lacks.
+    pub(crate) fn share_connection(connection: &[Field], own: &Flags, source: &Flags) -> Flags {
+        let mut flags = own.clone();
         let mut server = connection.iter().filter(|field| field.names_server);
         let names_none = server.clone().all(|field| !own.contains_key(&field.flag));
         let names_same = server.all(|field| {
@@ -137,11 +143,11 @@ impl Endpoint {
         if names_none || names_same {
             for field in connection {
                 if let Some(value) = source.get(&field.flag) {
-                    flags.entry(field.flag).or_insert_with(|| value.clone());
+                    flags.entry(field.flag.clone()).or_insert_with(|| value.clone());
                 }
             }
         }
-        Self::from_flags(&flags)
+        flags
     }
 
     pub fn driver(&self) -> &'static Driver {

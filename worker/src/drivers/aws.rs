@@ -18,9 +18,9 @@ use aws_smithy_runtime_api::client::{
 use aws_smithy_types::error::metadata::ProvideErrorMetadata;
 use procx_crds::endpoint::AwsConnection;
 use tokio::sync::OnceCell;
-use url::Url;
 
 use super::link::Link;
+pub use super::web::http_url;
 use crate::{Error, Result, error::with_causes, tls::Pems};
 
 /// Codes that come with a 4xx status although the same call may work later.
@@ -53,16 +53,6 @@ pub fn link<C: Clone>(
             config.get_or_try_init(|| load(connection)).await.map(client)
         }
     }))
-}
-
-/// Parses the value of `flag` without repeating it, since a wrong one may hold a password.
-pub fn http_url(flag: &str, text: &str) -> Result<Url> {
-    let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-    match url {
-        Some(url) if url.username().is_empty() && url.password().is_none() => Ok(url),
-        Some(_) => Err(Error::setting(flag, "must not hold a user name or password")),
-        None => Err(Error::setting(flag, "is not an http:// or https:// URL")),
-    }
 }
 
 async fn load(connection: &AwsConnection) -> Result<SdkConfig> {

@@ -1,5 +1,6 @@
 //! The brokers and databases, one module and one Cargo feature each.
 
+pub mod attempts;
 #[cfg(feature = "aws")]
 pub mod aws;
 #[cfg(feature = "cassandra")]
@@ -28,6 +29,7 @@ pub mod redis;
 pub mod sqlite;
 #[cfg(feature = "aws-sqs")]
 pub mod sqs;
+pub mod web;
 
 use std::{sync::Arc, time::Duration};
 

@@ -13,6 +13,9 @@ pub type Attributes = BTreeMap<String, String>;
 /// The largest payload that is sent or run.
 pub const LARGEST_PAYLOAD: usize = 256 << 20;
 
+/// How long the sinks that procx manages remember a [`Message::deduplication_id`].
+pub const DEDUPLICATION_WINDOW: Duration = Duration::from_secs(2 * 3600);
+
 /// The attribute that carries [`Message::id`] on brokers with no place of their own for it.
 pub const ID_ATTRIBUTE: &str = "procx-id";
 

@@ -1,10 +1,12 @@
 //! Settings other than endpoints, in groups that commands and resources put together.
 
+mod commands;
 mod engine;
 mod handler;
 mod process;
 mod watch;
 
+pub use commands::{DeadSettings, OutputSettings, SendSettings, TargetSettings};
 pub use engine::{Codec, EngineSettings, LogFormat, LogLevel, LogSettings, WireSettings};
 pub use handler::{HandlerKind, HandlerSettings, StopSignal};
 pub use process::{DaemonSettings, RunSettings};

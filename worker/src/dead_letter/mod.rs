@@ -1,10 +1,13 @@
 //! A job that was given up on, and its two stored forms.
 
+mod sift;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+pub use self::sift::sift;
 use crate::job::{Attributes, Failure, Job, Message};
 
 /// The attribute that holds a dead letter's [`Cause`], as JSON, when it is stored as a message.

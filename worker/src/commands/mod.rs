@@ -1,0 +1,17 @@
+//! One module for each command.
+
+mod dead;
+mod install;
+mod send;
+mod stat;
+mod table;
+pub mod work;
+
+use crate::cli::Command;
+
+/// The commands that the first word can name.
+pub const NAMED: &[&Command] = &[&send::COMMAND, &stat::COMMAND, &dead::COMMAND, &install::COMMAND];
+
+pub fn all() -> impl Iterator<Item = &'static Command> {
+    [&work::COMMAND].into_iter().chain(NAMED.iter().copied())
+}

@@ -7,6 +7,7 @@ pub mod aws;
 pub mod cassandra;
 #[cfg(feature = "centauri")]
 pub mod centauri;
+pub mod database;
 #[cfg(feature = "aws-dynamo")]
 pub mod dynamo;
 pub mod link;

@@ -3,6 +3,7 @@
 use std::{
     any::Any,
     collections::BTreeMap,
+    hash::{BuildHasher, RandomState},
     time::{Duration, Instant, SystemTime},
 };
 
@@ -18,6 +19,13 @@ pub const DEDUPLICATION_WINDOW: Duration = Duration::from_secs(2 * 3600);
 
 /// The attribute that carries [`Message::id`] on brokers with no place of their own for it.
 pub const ID_ATTRIBUTE: &str = "procx-id";
+
+/// An id for a message that has none.
+pub fn new_id() -> String {
+    // The system seeds this, while `fastrand` starts from the time, which processes may share.
+    let random = RandomState::new();
+    format!("{:016x}{:016x}", random.hash_one(0), random.hash_one(1))
+}
 
 /// A claimed job.
 pub struct Job {

@@ -125,6 +125,10 @@ pub trait Source: Send + Sync {
         Ok(None)
     }
 
+    /// No further job will be asked for. Called before the remaining settlements, so that a broker
+    /// that pushes does not fill the room that they make.
+    async fn stop_receiving(&self) {}
+
     /// Hands back whatever the driver has buffered. Called once, after the last settlement.
     async fn close(&self) {}
 }

@@ -28,6 +28,7 @@ pub async fn sift(
 ) -> Result<()> {
     let mut staying = Vec::new();
     let sifted = sift_holding(store, origin, action, selection, report, &mut staying).await;
+    store.stop_receiving().await;
     let mut released = Ok(());
     // Last first, for stores that put released jobs at the front.
     for page in staying.rchunks(SIFT_PAGE) {

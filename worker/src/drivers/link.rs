@@ -53,6 +53,11 @@ impl<C: Clone> Link<C> {
         result
     }
 
+    /// The connection, if there is one.
+    pub async fn current(&self) -> Option<C> {
+        self.current.lock().await.1.clone()
+    }
+
     /// Forgets the connection, and returns it if there was one.
     pub async fn take(&self) -> Option<C> {
         self.current.lock().await.1.take()
@@ -67,6 +72,22 @@ impl<C: Clone> Link<C> {
         *current = (current.0 + 1, Some(connection.clone()));
         Ok((current.0, connection))
     }
+}
+
+/// Splits messages into runs that are sent before waiting for confirms, each with the extra time
+/// that its upload may take.
+pub fn batches<T>(mut rest: &[T], size: fn(&T) -> usize) -> impl Iterator<Item = (&[T], Duration)> {
+    const MOST_MESSAGES: usize = 2000;
+    const MOST_BYTES: usize = 8 << 20;
+    std::iter::from_fn(move || {
+        let (mut count, mut bytes) = (0, 0);
+        while count < rest.len().min(MOST_MESSAGES) && bytes < MOST_BYTES {
+            bytes += size(&rest[count]);
+            count += 1;
+        }
+        let batch = rest.split_off(..count).filter(|batch| !batch.is_empty())?;
+        Some((batch, Duration::from_secs((bytes >> 20) as u64)))
+    })
 }
 
 /// Turns a call that takes longer than `limit` into a transient error.

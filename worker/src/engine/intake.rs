@@ -113,7 +113,8 @@ impl Run {
             && intake.retries.values().all(|due| now > *due + RETRY_SLACK);
         let request = Request {
             most,
-            capacity: self.slots + reserve,
+            // A further batch stands for the finished jobs that wait to be settled together.
+            capacity: self.slots + 2 * reserve,
             wait,
             interrupt: intake.interrupt.clone(),
         };

@@ -21,6 +21,7 @@ pub enum Answer {
     Settled(Vec<Ticket>, Vec<Settlement>, Result<Vec<Fate>>),
     Renewed(Vec<Ticket>, Instant, Result<Vec<Fate>>),
     Census(Result<Option<bool>>),
+    Farewell,
 }
 
 pub struct Upkeep {
@@ -32,6 +33,7 @@ pub struct Upkeep {
     next_renewal: Instant,
     next_census: Instant,
     not_before: Instant,
+    said_farewell: bool,
 }
 
 impl Upkeep {
@@ -45,6 +47,7 @@ impl Upkeep {
             next_renewal: now,
             next_census: now,
             not_before: now,
+            said_farewell: false,
         }
     }
 
@@ -75,8 +78,24 @@ impl Run {
         } else if now < self.upkeep.not_before {
             return self.wake_at(self.upkeep.not_before);
         }
-        self.upkeep.call =
-            self.renewal(now).or_else(|| self.settlement(now)).or_else(|| self.census(now));
+        self.upkeep.call = self
+            .farewell()
+            .or_else(|| self.renewal(now))
+            .or_else(|| self.settlement(now))
+            .or_else(|| self.census(now));
+    }
+
+    /// Tells the source that intake is over, if settlements are still to come.
+    fn farewell(&mut self) -> Option<BoxFuture<'static, Answer>> {
+        if self.intake.is_open() || self.claims.is_empty() || self.upkeep.said_farewell {
+            return None;
+        }
+        self.upkeep.said_farewell = true;
+        let source = self.engine.source.clone();
+        Some(Box::pin(async move {
+            source.stop_receiving().await;
+            Answer::Farewell
+        }))
     }
 
     fn renewal(&mut self, now: Instant) -> Option<BoxFuture<'static, Answer>> {
@@ -148,6 +167,7 @@ impl Run {
                 }
                 ("count", None)
             }
+            Answer::Farewell => return,
             Answer::Census(Err(error)) => ("count", Some(error)),
         };
         match trouble {

@@ -4,6 +4,7 @@
 //! resource and its row in the reference. Nothing in this crate does I/O.
 
 pub mod aliases;
+pub mod crontab;
 pub mod endpoint;
 pub mod flags;
 mod rate;

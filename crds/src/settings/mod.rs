@@ -2,12 +2,14 @@
 
 mod commands;
 mod engine;
+mod feed;
 mod handler;
 mod process;
 mod watch;
 
 pub use commands::{DeadSettings, OutputSettings, SendSettings, TargetSettings};
 pub use engine::{Codec, EngineSettings, LogFormat, LogLevel, LogSettings, WireSettings};
+pub use feed::{FeedSettings, FeederSettings};
 pub use handler::{HandlerKind, HandlerSettings, StopSignal};
 pub use process::{DaemonSettings, RunSettings};
 pub use watch::WatchSettings;

@@ -19,6 +19,8 @@ pub struct WorkerStatus {
     pub stopping: bool,
     /// Why it takes no jobs at present.
     pub problem: Option<String>,
+    /// The problem is the broker, and not the program.
+    pub broker_down: bool,
 }
 
 /// The size of a queue. A figure that the broker cannot give is absent, never zero.

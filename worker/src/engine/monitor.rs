@@ -209,6 +209,7 @@ impl Probes for Monitor {
             succeeded: sum(|state| state.totals.succeeded),
             failed: sum(|state| state.totals.retried + state.totals.dead),
             stopping: engines.iter().any(|state| state.stopping),
+            broker_down: engines.iter().any(|state| state.broker_problem.is_some()),
             problem: engines
                 .iter()
                 .find_map(|state| state.broker_problem.clone().or(state.obstacle.clone())),

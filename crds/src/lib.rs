@@ -8,6 +8,8 @@ pub mod crontab;
 pub mod endpoint;
 pub mod flags;
 mod rate;
+#[cfg(feature = "resources")]
+pub mod resources;
 pub mod results;
 mod secret;
 pub mod settings;

@@ -106,7 +106,7 @@ impl Schedule {
         Some(last)
     }
 
-    pub(super) fn is_interval(&self) -> bool {
+    pub fn is_interval(&self) -> bool {
         matches!(self.0, Rule::Every(_))
     }
 

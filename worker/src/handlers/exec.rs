@@ -197,18 +197,16 @@ impl Runner {
         if let Some(stdout) = &stdout {
             process::read_rest(stdout, &mut result);
         }
-        let mut outcome = match ending {
+        tail.explain(match ending {
             Ok(_) if result.len() > LARGEST_RESULT => oversized_result(),
             Ok(status) if status.success() => {
                 Outcome::Done(Output { result: result.into(), stored: None })
             }
-            Ok(status) => self.failure(status),
+            Ok(status) => {
+                judge_exit(&self.settings, Some(status), Failure::new(process::describe(status)))
+            }
             Err(outcome) => outcome,
-        };
-        if let Outcome::Failed(failure) | Outcome::Fatal(failure) = &mut outcome {
-            failure.stderr = tail.text();
-        }
-        outcome
+        })
     }
 
     /// The exit status, or the outcome of a job that was stopped.
@@ -240,17 +238,22 @@ impl Runner {
         process.terminate().await;
         Err(outcome)
     }
+}
 
-    fn failure(&self, status: ExitStatus) -> Outcome {
-        let listed = |codes: &[u8]| codes.iter().any(|code| status.code() == Some((*code).into()));
-        let failure = Failure::new(process::describe(status));
-        if listed(&self.settings.fatal_exit_codes) {
-            Outcome::Fatal(failure)
-        } else if listed(&self.settings.defer_exit_codes) {
-            Outcome::Deferred(None)
-        } else {
-            Outcome::Failed(failure)
-        }
+/// Applies the lists of exit codes to a failure.
+pub fn judge_exit(
+    settings: &HandlerSettings,
+    status: Option<ExitStatus>,
+    failure: Failure,
+) -> Outcome {
+    let code = status.and_then(|status| status.code());
+    let listed = |codes: &[u8]| codes.iter().any(|listed| code == Some((*listed).into()));
+    if listed(&settings.fatal_exit_codes) {
+        Outcome::Fatal(failure)
+    } else if listed(&settings.defer_exit_codes) {
+        Outcome::Deferred(None)
+    } else {
+        Outcome::Failed(failure)
     }
 }
 

@@ -16,13 +16,16 @@ use nix::{
 };
 use procx_crds::settings::StopSignal;
 use tokio::{
-    io::{AsyncRead, AsyncReadExt, AsyncWriteExt},
+    io::{AsyncRead, AsyncReadExt, AsyncWriteExt, Stderr},
     process::Child,
 };
+
+use crate::handler::Outcome;
 
 /// The time between TERM and KILL.
 const LAST_WORDS: Duration = Duration::from_secs(5);
 const TAIL_BYTES: usize = 2048;
+const LARGEST_PIPE: usize = 1 << 20;
 
 /// Dropping it kills the whole group, so nothing that a job leaves behind outlives it.
 pub struct Process {
@@ -82,7 +85,6 @@ pub fn describe(status: ExitStatus) -> String {
 /// Appends what a pipe holds now. A process that escaped the group may keep it open for ever, so
 /// its end is not waited for.
 pub fn read_rest(pipe: &impl AsFd, into: &mut Vec<u8>) {
-    const LARGEST_PIPE: usize = 1 << 20;
     let (mut chunk, limit) = ([0; 4096], into.len() + LARGEST_PIPE);
     while into.len() < limit
         && let Ok(read @ 1..) = nix::unistd::read(pipe, &mut chunk)
@@ -91,42 +93,73 @@ pub fn read_rest(pipe: &impl AsFd, into: &mut Vec<u8>) {
     }
 }
 
+/// The start of a program's own words, for a dead letter.
+pub fn excerpt(bytes: &[u8]) -> String {
+    // Databases refuse NUL in text.
+    String::from_utf8_lossy(&bytes[..bytes.len().min(TAIL_BYTES)]).replace('\0', "\u{FFFD}")
+}
+
 /// Passes a program's standard error on to the worker's, and keeps its end for a dead letter.
 #[derive(Default)]
 pub struct StderrTail {
     tail: Vec<u8>,
     unsent: Vec<u8>,
+    /// Writes off the engine's thread, so that a slow reader holds up no renewal.
+    out: Option<Stderr>,
 }
 
 impl StderrTail {
     /// Returns at the end of the pipe. May be dropped midway and called again.
     pub async fn relay(&mut self, pipe: &mut (impl AsyncRead + Unpin)) {
+        self.send().await;
         while let Ok(1..) = pipe.read_buf(&mut self.unsent).await {
+            self.keep_from(0);
             self.send().await;
             self.unsent.reserve(16 << 10);
         }
     }
 
-    /// Relays what is left in the pipe of a program that has ended.
-    pub async fn finish(&mut self, pipe: &impl AsFd) {
-        read_rest(pipe, &mut self.unsent);
-        self.send().await;
+    /// Takes in what the pipe holds now, to be relayed later.
+    pub fn catch_up(&mut self, pipe: &impl AsFd) {
+        let start = self.unsent.len();
+        if start < LARGEST_PIPE {
+            read_rest(pipe, &mut self.unsent);
+            self.keep_from(start);
+        }
     }
 
-    pub fn text(&self) -> String {
-        // Databases refuse NUL in text.
-        String::from_utf8_lossy(&self.tail).replace('\0', "\u{FFFD}")
+    /// Relays what is left in the pipe of a program that has ended.
+    pub async fn finish(&mut self, pipe: &impl AsFd) {
+        self.catch_up(pipe);
+        self.send().await;
+        if let Some(out) = &mut self.out {
+            let _ = out.flush().await;
+        }
+    }
+
+    /// Begins a new job's tail.
+    pub fn forget(&mut self) {
+        self.tail.clear();
+    }
+
+    /// Adds the tail to an outcome that is a failure.
+    pub fn explain(&self, mut outcome: Outcome) -> Outcome {
+        if let Outcome::Failed(failure) | Outcome::Fatal(failure) = &mut outcome {
+            failure.stderr = excerpt(&self.tail);
+        }
+        outcome
+    }
+
+    fn keep_from(&mut self, start: usize) {
+        let start = start.max(self.unsent.len().saturating_sub(TAIL_BYTES));
+        self.tail.extend_from_slice(&self.unsent[start..]);
+        self.tail.drain(..self.tail.len().saturating_sub(TAIL_BYTES));
     }
 
     async fn send(&mut self) {
-        if self.unsent.is_empty() {
-            return;
+        while !self.unsent.is_empty() {
+            let written = self.out.get_or_insert_with(tokio::io::stderr).write(&self.unsent).await;
+            self.unsent.drain(..written.unwrap_or(self.unsent.len()));
         }
-        let unsent = std::mem::take(&mut self.unsent);
-        self.tail.extend_from_slice(&unsent[unsent.len().saturating_sub(TAIL_BYTES)..]);
-        self.tail.drain(..self.tail.len().saturating_sub(TAIL_BYTES));
-        // Written off the engine's thread, so that a slow reader holds up no renewal.
-        let mut stderr = tokio::io::stderr();
-        let _ = stderr.write_all(&unsent).await.and(stderr.flush().await);
     }
 }

@@ -100,16 +100,26 @@ def debian(*packages: str) -> Path:
     return _cached(packages[0], list(packages), install)
 
 
+def npm(name: str, *packages: str) -> Path:
+    """A `node_modules` folder that holds these packages."""
+
+    def install(folder: Path) -> None:
+        options = ["--prefix", str(folder), "--ignore-scripts", "--no-audit", "--no-fund", "--loglevel=error"]
+        subprocess.run(["npm", "install", *options, *packages], check=True, stdout=sys.stderr)
+
+    return _cached(name, list(packages), install) / "node_modules"
+
+
 def library_path(root: Path) -> str:
     """LD_LIBRARY_PATH for the programs in a folder from `debian`."""
     return ":".join(map(str, [*root.glob("usr/lib/*-linux-gnu"), *root.glob("lib/*-linux-gnu")]))
 
 
-def system_program(name: str) -> list[str]:
+def system_program(name: str, package: str | None = None) -> list[str]:
     """The command for a program that conda-forge lacks: the one on PATH, or else Debian's."""
     if found := shutil.which(name):
         return [found]
-    root = debian(name)
+    root = debian(package or name)
     return ["env", f"LD_LIBRARY_PATH={library_path(root)}", str(next(root.glob(f"usr/*bin/{name}")))]
 
 

@@ -1,14 +1,17 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_inline_default::serde_inline_default;
+
+use crate::Span;
 
 /// An AWS identity and region. Credentials come from the default chain.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct AwsConnection {
-    /// The region.
+    /// The region. The default is AWS_REGION, then us-east-1. An SQS queue's URL names its own.
     #[schemars(extend("x-flag" = "aws-region"))]
     pub region: Option<String>,
-    /// A role to assume.
+    /// A role to assume. Its credentials are refreshed before they expire.
     #[schemars(extend("x-flag" = "aws-role-arn"))]
     pub role_arn: Option<String>,
     /// Take the region from ~/.aws/config too.
@@ -21,6 +24,7 @@ pub struct AwsConnection {
 }
 
 /// An SQS queue, standard or FIFO.
+#[serde_inline_default]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct AwsSqs {
@@ -29,4 +33,8 @@ pub struct AwsSqs {
     /// The queue's URL.
     #[schemars(length(min = 1), extend("x-value" = "URL"))]
     pub queue_url: String,
+    /// How long after its receipt a message can be kept hidden. A job is stopped just before.
+    /// Change it only for a compatible service whose limit is not that of SQS.
+    #[serde_inline_default(Span::secs(12 * 3600))]
+    pub visibility_limit: Span,
 }

@@ -243,7 +243,7 @@ fn is_service_link(name: &str, value: &OsString) -> bool {
 
 fn config_layer(catalog: &Catalog, path: &str) -> Result<Layer> {
     let mut layer = Layer::default();
-    for (name, value) in config::read(path)? {
+    for (name, value) in config::read(catalog, path)? {
         let (place, _) =
             catalog.find_anywhere(&name).ok_or_else(|| unknown_flag(catalog, &name))?;
         layer.set(&name, place, value)?;

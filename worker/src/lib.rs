@@ -18,5 +18,7 @@ pub mod queue;
 pub mod shutdown;
 #[cfg(feature = "tls")]
 pub mod tls;
+#[cfg(feature = "watch")]
+pub mod watch;
 
 pub use error::{Error, ErrorKind, Result};

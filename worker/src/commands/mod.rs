@@ -5,12 +5,21 @@ mod install;
 mod send;
 mod stat;
 mod table;
+#[cfg(feature = "watch")]
+mod watch;
 pub mod work;
 
 use crate::cli::Command;
 
 /// The commands that the first word can name.
-pub const NAMED: &[&Command] = &[&send::COMMAND, &stat::COMMAND, &dead::COMMAND, &install::COMMAND];
+pub const NAMED: &[&Command] = &[
+    &send::COMMAND,
+    &stat::COMMAND,
+    &dead::COMMAND,
+    #[cfg(feature = "watch")]
+    &watch::COMMAND,
+    &install::COMMAND,
+];
 
 pub fn all() -> impl Iterator<Item = &'static Command> {
     [&work::COMMAND].into_iter().chain(NAMED.iter().copied())

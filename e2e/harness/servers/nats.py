@@ -1,8 +1,30 @@
 """NATS with JetStream."""
 
+import asyncio
+from typing import Any
+
+import nats
+
 from harness import tools
 from harness.certificates import Certificates
 from harness.servers.base import Server
+
+
+class JetStream:
+    """nats-py's JetStream context, with blocking methods."""
+
+    def __init__(self, url: str, **options: Any) -> None:
+        self._loop = asyncio.new_event_loop()
+        self._connection = self._loop.run_until_complete(nats.connect(url, connect_timeout=30, **options))
+        self._context = self._connection.jetstream(timeout=30)
+
+    def __getattr__(self, name: str) -> Any:
+        method = getattr(self._context, name)
+        return lambda *args, **options: self._loop.run_until_complete(method(*args, **options))
+
+    def close(self) -> None:
+        self._loop.run_until_complete(self._connection.close())
+        self._loop.close()
 
 
 class Nats(Server):
@@ -31,3 +53,6 @@ class Nats(Server):
 
     def command(self) -> list[object]:
         return [*tools.system_program("nats-server"), *self._arguments]
+
+    def client(self, **options: Any) -> JetStream:
+        return JetStream(self.url, **options)

@@ -10,6 +10,8 @@ GENERATED = charts/procx deploy docs/reference.md
 
 # Tests mostly wait, so more of them run at once than there are cores.
 TEST_PROCESSES ?= 6
+SOAK_JOBS ?= 100000
+SOAK_FAULTS ?= 200
 DOCKER ?= docker
 # PREBUILT=dist takes the binaries from that folder instead of compiling them in a container.
 BUILD_IMAGE = $(DOCKER) build $(if $(PREBUILT),--build-context build=$(PREBUILT))
@@ -64,7 +66,8 @@ bench: dist ## Measure procx beside its peers
 	E2E_BIN_DIR="$(CURDIR)/dist" e2e/run python -m bench
 
 soak: dist ## Run the fault tests at length
-	E2E_BIN_DIR="$(CURDIR)/dist" E2E_SOAK=1 e2e/run pytest tests/faults --numprocesses 2 -rP
+	E2E_BIN_DIR="$(CURDIR)/dist" E2E_JOBS=$(SOAK_JOBS) E2E_FAULTS=$(SOAK_FAULTS) \
+		e2e/run pytest tests/faults/test_storms.py --numprocesses 2 -rA -k "$(ONLY)"
 
 cluster-demo: build ## Leave a cluster running with the operator and an example
 	e2e/run python -m harness.cluster demo

@@ -27,6 +27,6 @@ show export PROCX_DRIVER=sqlite PROCX_SQLITE_PATH=jobs.db PROCX_SQLITE_QUEUE=ima
 show procx send ant.png bee.png flaky.png cat.png corrupt.png dog.png eel.png fox.png
 show procx stat
 # A drain that leaves a dead letter exits 1.
-show procx -drain -concurrency 4 ./resize || [ $? -eq 1 ]
+show procx -drain -keep-going -concurrency 4 ./resize || [ $? -eq 1 ]
 show procx dead list
 show procx stat

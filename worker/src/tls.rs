@@ -62,15 +62,7 @@ impl Pems {
 
     /// [`Self::roots`], for clients that take only PEM.
     pub fn roots_pem(&self) -> Result<String> {
-        use base64::prelude::{BASE64_STANDARD, Engine};
-        let block = |der: &CertificateDer| {
-            let lines: Vec<_> = der.chunks(48).map(|line| BASE64_STANDARD.encode(line)).collect();
-            format!(
-                "-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n",
-                lines.join("\n")
-            )
-        };
-        Ok(self.roots()?.iter().map(block).collect())
+        Ok(self.roots()?.iter().map(|der| pem("CERTIFICATE", der)).collect())
     }
 
     pub fn client_config(&self) -> Result<ClientConfig> {
@@ -100,6 +92,22 @@ impl Pems {
 
     fn blame(&self, name: &str, problem: impl std::fmt::Display) -> Error {
         Error::setting(&format!("{}{name}", self.prefix), problem)
+    }
+}
+
+/// A PEM block as OpenSSL writes it.
+pub fn pem(label: &str, der: &[u8]) -> String {
+    use base64::prelude::{BASE64_STANDARD, Engine};
+    let lines: Vec<_> = der.chunks(48).map(|line| BASE64_STANDARD.encode(line)).collect();
+    format!("-----BEGIN {label}-----\n{}\n-----END {label}-----\n", lines.join("\n"))
+}
+
+/// A failure to connect, which is permanent if rustls did not accept the server's certificate.
+pub fn connection_failure(line: String) -> Error {
+    if line.contains("invalid peer certificate") {
+        Error::permanent(line)
+    } else {
+        Error::transient(line)
     }
 }
 

@@ -121,5 +121,6 @@ pub fn abilities() -> Vec<&'static Abilities> {
     ]
     .concat();
     all.sort_by_key(|abilities| abilities.name);
+    all.dedup_by_key(|abilities| abilities.name);
     all
 }

@@ -30,7 +30,8 @@ const TESTED: &str = "MySQL 9";
 pub const ABILITIES: &[&Abilities] = &[
     &managed::abilities("mysql (managed table)", TESTED),
     &rows::abilities("mysql (queries with a key)", true, TESTED),
-    &rows::abilities("mysql (queries without claims)", false, TESTED),
+    server::WITHOUT_KEY,
+    server::SELF_CLAIMING,
 ];
 
 const PREFIX: &str = "mysql-";

@@ -34,7 +34,8 @@ const TESTED: &str = "PostgreSQL 18, also through PgBouncer";
 pub const ABILITIES: &[&Abilities] = &[
     &managed::abilities("postgres (managed table)", TESTED),
     &rows::abilities("postgres (queries with a key)", true, TESTED),
-    &rows::abilities("postgres (queries without claims)", false, TESTED),
+    server::WITHOUT_KEY,
+    server::SELF_CLAIMING,
 ];
 
 const PREFIX: &str = "psql-";

@@ -64,6 +64,22 @@ pub enum Ending {
     },
 }
 
+impl Ending {
+    /// The claims to forget, and those that rest, each with its delay and the attempts to refund.
+    pub fn sort<'a>(
+        endings: &[(&'a Ticket, Self)],
+    ) -> (Vec<&'a Ticket>, Vec<(&'a Ticket, Duration, u8)>) {
+        let (mut forgotten, mut resting) = (Vec::new(), Vec::new());
+        for &(ticket, ending) in endings {
+            match ending {
+                Self::Forget => forgotten.push(ticket),
+                Self::Rest { delay, refund } => resting.push((ticket, delay, refund.into())),
+            }
+        }
+        (forgotten, resting)
+    }
+}
+
 /// The claims of one scope.
 #[async_trait]
 pub trait Claims: Send + Sync {

@@ -1,5 +1,6 @@
 //! The user's SQL or CQL, checked as far as that is possible without a server.
 
+use bytes::Bytes;
 use procx_crds::endpoint::{
     Queries,
     statement::{Statement, Syntax},
@@ -22,6 +23,15 @@ impl Query {
         let value =
             |text: &String| key.filter(|_| text == KEY).cloned().unwrap_or_else(|| plain(text));
         self.parameters.iter().map(value).collect()
+    }
+
+    /// Reads all the cells of a count query's result.
+    pub fn whole_number(&self, cells: &[Option<Bytes>]) -> Result<u64> {
+        let number = match cells {
+            [Some(digits)] => str::from_utf8(digits).ok().and_then(|digits| digits.parse().ok()),
+            _ => None,
+        };
+        number.ok_or_else(|| Error::setting(&self.flag, "must return one whole number"))
     }
 
     pub fn blame(&self, error: Error) -> Error {
@@ -81,10 +91,7 @@ impl QuerySet {
     }
 
     pub fn after(&self, outcome: Outcome) -> Option<&Query> {
-        match outcome {
-            Outcome::Succeeded => self.clear.as_ref(),
-            Outcome::Failed => self.fail.as_ref(),
-        }
+        outcome.choose(&self.clear, &self.fail)
     }
 
     /// The queries other than the retrieve query.
@@ -102,6 +109,10 @@ impl QuerySet {
             self.prefix
         );
         Err(Error::setting(&self.retrieve.flag, problem))
+    }
+
+    pub fn null_key(&self) -> Error {
+        Error::setting(&self.retrieve.flag, "returned a row whose key is NULL")
     }
 
     /// The default claim scope. Workers that clear rows in the same way do the same work, however

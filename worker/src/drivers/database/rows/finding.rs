@@ -14,9 +14,7 @@ use crate::{
     queue::Request,
 };
 
-/// How many free keys one run of the retrieve query lists.
-const LISTED: usize = 256;
-/// How long that list is used, and so how late a more urgent row may be noticed.
+/// How long a list of keys is used, and so how late a more urgent row may be noticed.
 const FRESH: Duration = Duration::from_secs(1);
 /// How often one request lists keys before it concedes them to other workers.
 const LISTINGS: usize = 4;
@@ -91,8 +89,9 @@ impl<T: Table> Rows<T> {
         let holds: HashMap<_, _> = holds.iter().map(|hold| (hold.name.as_str(), hold)).collect();
         let held = keys.iter().filter(|key| holds.contains_key(key.name.as_str())).count();
         if width == Width::FirstRow {
+            keys.truncate(1);
             room = room.saturating_sub(running);
-        } else if keys.len() == depth && 2 * held >= depth {
+        } else if keys.len() >= depth && 2 * held >= keys.len() {
             depth += holds.len();
             keys = self.table.keys(depth).await?.unwrap_or_default();
         }
@@ -123,7 +122,7 @@ impl<T: Table> Rows<T> {
             contested = true;
         }
         for _ in 0..LISTINGS {
-            let Some(survey) = self.survey(LISTED.max(2 * most)).await? else {
+            let Some(survey) = self.survey(T::LISTED.max(most)).await? else {
                 return self.find_self_claimed(most).await;
             };
             (candidates.keys, candidates.depth) = (survey.free.into(), survey.depth);

@@ -62,10 +62,22 @@ pub struct Row<V> {
     pub payload: Result<Bytes, String>,
 }
 
+impl<V> Row<V> {
+    pub fn new(key: Key<V>, payload: Option<Bytes>) -> Self {
+        Self { key, payload: payload.ok_or_else(|| "its payload is NULL".into()) }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
     Succeeded,
     Failed,
+}
+
+impl Outcome {
+    pub fn choose<'a, Q>(self, clear: &'a Option<Q>, fail: &'a Option<Q>) -> Option<&'a Q> {
+        if self == Self::Succeeded { clear.as_ref() } else { fail.as_ref() }
+    }
 }
 
 /// How many of the retrieve query's rows may run at once.
@@ -89,16 +101,21 @@ impl Width {
 pub trait Table: Send + Sync + 'static {
     type Value: Clone + Send + Sync + 'static;
 
+    /// How many keys to ask for when jobs are wanted.
+    const LISTED: usize = 256;
     /// The most waiting rows that are counted.
     const COUNTED: usize = 10_000;
 
     fn width(&self) -> Width;
 
     /// Refuses queries that cannot work, and changes nothing.
-    async fn check(&self) -> Result<()>;
+    async fn check(&self) -> Result<()> {
+        Ok(())
+    }
 
-    /// The keys of the retrieve query's first `most` rows, whatever its `LIMIT`. Changes nothing;
-    /// `None` says that the query would, because it claims rows by itself.
+    /// The keys of the retrieve query's first `most` rows, whatever its `LIMIT`, and of any more
+    /// that came with them. Changes nothing; `None` says that the query would, because it claims
+    /// rows by itself.
     async fn keys(&self, most: usize) -> Result<Option<Vec<Key<Self::Value>>>>;
 
     /// The rows of these keys that the retrieve query finds now. They were among its first `depth`.

@@ -153,17 +153,12 @@ impl Claims for SqlClaims {
 
     async fn end(&self, endings: &[(&Ticket, Ending)]) -> Result<()> {
         let dialect = self.pool.dialect;
-        let (mut script, mut forgotten) = (String::new(), Vec::new());
-        for (ticket, ending) in endings {
-            match *ending {
-                Ending::Forget => forgotten.push(*ticket),
-                Ending::Rest { delay, refund } => {
-                    let (due, refund) = (dialect.later(delay), u8::from(refund));
-                    let set =
-                        format!("token = NULL, attempts = attempts - {refund}, due_at = {due}");
-                    script += &dialect.update(TABLE, &set, &self.ours(&[ticket]), "name");
-                }
-            }
+        let (forgotten, resting) = Ending::sort(endings);
+        let mut script = String::new();
+        for (ticket, delay, refund) in resting {
+            let due = dialect.later(delay);
+            let set = format!("token = NULL, attempts = attempts - {refund}, due_at = {due}");
+            script += &dialect.update(TABLE, &set, &self.ours(&[ticket]), "name");
         }
         if !forgotten.is_empty() {
             script += &self.forgetting(&forgotten);

@@ -19,10 +19,18 @@ use crate::{
     queue::{Abilities, Queue},
 };
 
-/// A driver's ways of working, in the order of its `ABILITIES`.
+const TESTED: &str = "PostgreSQL 18 and MySQL 9";
+pub const WITHOUT_KEY: &Abilities =
+    &rows::abilities("postgres, mysql (queries without a key)", false, TESTED);
+pub const SELF_CLAIMING: &Abilities = &Abilities {
+    durable: false,
+    ..rows::abilities("postgres, mysql (self-claiming queries)", false, TESTED)
+};
+
+/// What decides a driver's way of working.
 pub struct Modes<'a> {
     pub prefix: &'static str,
-    /// The managed table, queries with a key, and queries without.
+    /// Those of the managed table first, and then those of queries with a key.
     pub abilities: &'static [&'static Abilities],
     pub queue: &'a Option<String>,
     pub queries: &'a Queries,
@@ -50,15 +58,14 @@ pub fn open(
                 if pool.dialect == Dialect::Mysql { Syntax::Mysql } else { Syntax::Postgres };
             let queries = QuerySet::read(queries, prefix, syntax)?;
             let (pool, scope) = (Arc::new(pool), queries.scope(claims.claim_scope.as_deref()));
-            let claimable = queries.keyed && !queries.retrieve.statement.writes();
-            let shared = claimable.then(|| {
-                Box::new(SqlClaims::new(pool.clone(), &scope, context)) as Box<dyn Claims>
-            });
-            Ok(rows::open(
-                SqlTable::new(pool, queries),
-                shared,
-                abilities[if claimable { 1 } else { 2 }],
-            ))
+            let (shared, abilities): (Option<Box<dyn Claims>>, _) = match queries.keyed {
+                _ if queries.retrieve.statement.writes() => (None, SELF_CLAIMING),
+                true => {
+                    (Some(Box::new(SqlClaims::new(pool.clone(), &scope, context))), abilities[1])
+                }
+                false => (None, WITHOUT_KEY),
+            };
+            Ok(rows::open(SqlTable::new(pool, queries), shared, abilities))
         }
     }
 }

@@ -10,7 +10,7 @@ use procx_crds::endpoint::statement::{Statement, Syntax, TokenKind};
 
 use super::{Dialect, Pool, Record, Value, dialect::list};
 use crate::{
-    Error, Result,
+    Result,
     drivers::database::{
         queries::{Query, QuerySet},
         rows::{Key, Outcome, Row, Table, Width},
@@ -110,9 +110,7 @@ impl SqlTable {
         if !self.queries.keyed {
             return Ok(Key::of_payload(&bytes.unwrap_or_default(), Value::Null));
         }
-        let null =
-            || Error::setting(&self.queries.retrieve.flag, "returned a row whose key is NULL");
-        Ok(Key::new(&bytes.ok_or_else(null)?, value))
+        Ok(Key::new(&bytes.ok_or_else(|| self.queries.null_key())?, value))
     }
 
     fn rows(&self, records: Vec<Record>) -> Result<Vec<Row<Value>>> {
@@ -120,8 +118,7 @@ impl SqlTable {
             self.queries.check_columns(record.columns())?;
             let first = record.value();
             let payload = if self.queries.keyed { record.value() } else { first.clone() };
-            let payload = payload.into_bytes().ok_or_else(|| "its payload is NULL".to_owned());
-            Ok(Row { key: self.key(first)?, payload })
+            Ok(Row::new(self.key(first)?, payload.into_bytes()))
         };
         records.into_iter().map(row).collect()
     }
@@ -212,16 +209,11 @@ impl Table for SqlTable {
 
     async fn count(&self) -> Result<Option<u64>> {
         let Some(query) = &self.queries.count else { return Ok(None) };
-        let mut records = self
+        let records = self
             .run(query, query.statement.to_string(), values(query, None), Access::ReadOnly)
             .await?;
-        let count = match &mut records[..] {
-            [record] if record.columns() == 1 => {
-                record.integer().and_then(|count| count.try_into().ok())
-            }
-            _ => None,
-        };
-        count.map(Some).ok_or_else(|| Error::setting(&query.flag, "must return one whole number"))
+        let cells: Vec<_> = records.into_iter().flatten().map(Value::into_bytes).collect();
+        query.whole_number(&cells).map(Some)
     }
 }
 

@@ -33,6 +33,15 @@ impl FromIterator<Value> for Record {
     }
 }
 
+impl IntoIterator for Record {
+    type Item = Value;
+    type IntoIter = std::vec::IntoIter<Value>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.0
+    }
+}
+
 impl Record {
     /// How many columns are left.
     pub fn columns(&self) -> usize {

@@ -1,7 +1,0 @@
-pub const ABILITIES: &[&crate::queue::Abilities] = &[];
-pub fn open(
-    _: &procx_crds::endpoint::Centauri,
-    _: &super::Context,
-) -> crate::Result<std::sync::Arc<dyn crate::queue::Queue>> {
-    Err(crate::Error::setting("driver", "this driver is not written yet"))
-}

@@ -18,6 +18,8 @@ from harness.servers.postgres import PgBouncer, Postgres
 from harness.servers.pubsub import Pubsub
 from harness.servers.rabbitmq import Rabbitmq
 from harness.servers.redis import Redis
+from harness.standins.cassandra import Cassandra, cassandra
+from harness.standins.centauri import Centauri
 from harness.worker import OFFLINE_CLOUD, Procx
 
 SLOW_TO_START = ["cluster", "rabbitmq", "mysql", "mongodb", "pubsub"]
@@ -129,3 +131,15 @@ def cluster() -> Iterator[Cluster]:
 def namespace(cluster: Cluster) -> Iterator[Namespace]:
     with cluster.namespace() as own:
         yield own
+
+
+@pytest.fixture(scope="session")
+def cassandra_server() -> Iterator[Cassandra]:
+    with cassandra() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def centauri_server() -> Iterator[Centauri]:
+    with Centauri(token="centauri-secret") as server:
+        yield server

@@ -40,6 +40,8 @@ pub struct Mongodb {
     /// The filter that finds jobs, in Extended JSON.
     #[schemars(length(min = 1))]
     pub retrieve_query: String,
+    /// The field that is the payload, such as job.input; the whole document if not given.
+    pub data_path: Option<String>,
     /// The database command to run when a job has succeeded. {{key}} is the document's _id.
     pub clear_query: Option<String>,
     /// The database command to run when an attempt has failed. {{key}} is the document's _id.

@@ -47,6 +47,8 @@ class Queue(ABC):
     delays: ClassVar[bool] = True
     #: One worker gets jobs in the order sent.
     ordered: ClassVar[bool] = True
+    #: Jobs can be told apart, so that several can run and one can be passed over.
+    parallel: ClassVar[bool] = True
     #: It keeps jobs while no worker listens.
     stores: ClassVar[bool] = True
     #: `flags(port)` sends all traffic through that port.

@@ -23,6 +23,7 @@ def test_a_failed_job_stays_in_the_queue(queue: Queue, client: Client, ledger: L
     client.expect_remaining(0)
 
 
+@needs(lambda kind: kind.parallel)
 def test_a_poison_job_backs_off_and_holds_up_no_other(queue: Queue, client: Client, ledger: Ledger) -> None:
     queue.put("poison", *names(20))
     began = time.monotonic()

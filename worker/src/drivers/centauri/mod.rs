@@ -78,7 +78,10 @@ fn identity(settings: &Centauri) -> Result<Identity> {
             BASE64_STANDARD.decode(String::from_iter(key.expose().split_whitespace())).ok(),
         ),
         _ => {
-            return Err(Error::setting("centauri-key", "is required, or else -centauri-key-base64"));
+            return Err(Error::setting(
+                "centauri-key",
+                "is required, or else -centauri-key-base64",
+            ));
         }
     };
     let problem = "must hold an unencrypted RSA private key of 2048 to 8192 bits, as PEM text rather than a path";

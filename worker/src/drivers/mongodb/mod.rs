@@ -34,6 +34,7 @@ struct Documents {
     server: Arc<Server>,
     collection: String,
     filter: Document,
+    data_path: Option<String>,
     count: Option<Document>,
     clear: Option<Command>,
     fail: Option<Command>,
@@ -46,6 +47,7 @@ pub fn open(settings: &Mongodb, context: &Context) -> Result<Arc<dyn Queue>> {
     let documents = Documents {
         server: Arc::new(Server::new(&settings.connection)?),
         collection: settings.collection.clone(),
+        data_path: settings.data_path.clone(),
         filter: command::filter(RETRIEVE, &settings.retrieve_query)?,
         count: settings
             .count_query
@@ -104,7 +106,7 @@ impl Table for Documents {
         let filter = doc! {"$and": [&self.filter, {"_id": {"$in": ids}}]};
         let row = |document: Document| Row {
             key: key(&document),
-            payload: Ok(payload::encode(document)),
+            payload: payload::of(document, self.data_path.as_deref()),
         };
         Ok(self.find(filter, None, keys.len()).await?.into_iter().map(row).collect())
     }

@@ -8,8 +8,20 @@ use serde_json::{Value, json};
 
 use crate::drivers::database::go_json;
 
-pub fn encode(document: Document) -> Bytes {
-    go_json::encode(&plain(document.into()))
+/// The document, or its field at `path`. A string or binary field is passed as it is.
+pub fn of(document: Document, path: Option<&str>) -> Result<Bytes, String> {
+    let mut value = Bson::from(document);
+    for name in path.into_iter().flat_map(|path| path.split('.')) {
+        let inner = value.as_document_mut().and_then(|members| members.remove(name));
+        value = inner.ok_or_else(|| format!("the document has no field {name}"))?;
+    }
+    Ok(match value {
+        Bson::Binary(binary) => binary.bytes.into(),
+        other => match plain(other) {
+            Value::String(text) => text.into(),
+            json => go_json::encode(&json),
+        },
+    })
 }
 
 /// A value as text: a string without its quotes, and anything else as JSON.

@@ -6,7 +6,7 @@ HOST = $(shell rustc --print host-tuple)
 BUILT = $(abspath $(CARGO_TARGET_DIR))/$(HOST)
 DEMO_TARGET_DIR = $(abspath $(CARGO_TARGET_DIR))/demo
 TOOL = e2e/run python -m harness.tools --run
-GENERATED = charts/procx deploy docs/reference.md
+GENERATED = charts/procx deploy docs/reference.md docs/resources.md
 
 # Tests mostly wait, so more of them run at once than there are cores.
 TEST_PROCESSES ?= 6
@@ -70,7 +70,7 @@ soak: dist ## Run the fault tests at length
 		e2e/run pytest tests/faults/test_storms.py --numprocesses 2 -rA -k "$(ONLY)"
 
 cluster-demo: build ## Leave a cluster running with the operator and an example
-	e2e/run python -m harness.cluster demo
+	e2e/run python cluster_demo.py
 
 cluster-down: ## Remove that cluster
 	e2e/run python -m harness.cluster down

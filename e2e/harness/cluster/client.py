@@ -86,15 +86,15 @@ class Namespace(Client):
         super().__init__(cluster.kubeconfig, f"--namespace={name}")
         self.cluster = cluster
         self.name = name
-        self._forwards = ExitStack()
+        self.forwards = ExitStack()
 
     def forward(self, target: str, port: int) -> int:
         """A loopback port that leads to a port of `pod/NAME` or `service/NAME` until the test ends."""
-        log = self._forwards.enter_context(tempfile.NamedTemporaryFile())  # noqa: SIM115
+        log = self.forwards.enter_context(tempfile.NamedTemporaryFile())  # noqa: SIM115
         command = ["kubectl", *self._scope, "port-forward", "--address=127.0.0.1", target, f":{port}"]
         process = subprocess.Popen(command, env=self.environment, stdout=log, stderr=log)
-        self._forwards.enter_context(process)
-        self._forwards.callback(process.kill)
+        self.forwards.enter_context(process)
+        self.forwards.callback(process.kill)
         opened = re.compile(r"Forwarding from 127.0.0.1:(\d+)")
         return int(wait_until(lambda: opened.search(Path(log.name).read_text()), f"a way to {target}")[1])
 
@@ -107,7 +107,7 @@ class Namespace(Client):
         return "\n".join(f"$ {' '.join(r.args)}\n{r.stdout[-5000:]}{r.stderr}" for r in results)
 
     def close(self) -> None:
-        self._forwards.close()
+        self.forwards.close()
         self.run("kubectl", "delete", "namespace", self.name, "--wait=false")
         # A busy worker would otherwise take its whole grace period.
         self.run("kubectl", "delete", "pods", "--all", "--grace-period=1", "--wait=false")

@@ -2,8 +2,11 @@
 
 import fcntl
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+
+import pytest
 
 from harness import skip_or_fail, tools
 from harness.cluster.client import Cluster
@@ -42,3 +45,14 @@ def running(keep: bool = False) -> Iterator[Cluster]:
                 fcntl.flock(users, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 if not KEEP.exists():
                     provider.down()
+
+
+@contextmanager
+def kept() -> Iterator[Cluster]:
+    """For a command that leaves the cluster running. At the end it says how to reach it."""
+    try:
+        with running(keep=True) as cluster:
+            yield cluster
+            print(f"export KUBECONFIG={cluster.kubeconfig} PATH={cluster.programs}:$PATH")
+    except pytest.skip.Exception as obstacle:
+        sys.exit(obstacle.msg)

@@ -5,7 +5,7 @@ use std::{net::SocketAddr, process::ExitCode};
 use clap::{Args, Parser, Subcommand};
 use procx_crds::{Span, resources};
 
-use crate::{control, plan::Installation, reference};
+use crate::{control, definitions, plan::Installation, reference};
 
 /// Runs procx workers, schedules and fan-outs on Kubernetes.
 #[derive(Parser)]
@@ -56,7 +56,7 @@ pub struct Options {
 pub fn main() -> ExitCode {
     match Cli::parse().command {
         Command::Run(options) => return run(&options),
-        Command::Crds { kind } => print!("{}", definitions(kind.as_deref())),
+        Command::Crds { kind } => print!("{}", definitions::yaml(kind.as_deref())),
         Command::Reference => print!("{}", reference::markdown(&resources::definitions())),
     }
     ExitCode::SUCCESS
@@ -77,15 +77,4 @@ fn run(options: &Options) -> ExitCode {
             ExitCode::FAILURE
         }
     }
-}
-
-fn definitions(kind: Option<&str>) -> String {
-    let layout = serde_saphyr::ser_options! { prefer_block_scalars: false };
-    let chosen = resources::definitions()
-        .into_iter()
-        .filter(|definition| kind.is_none_or(|kind| definition["spec"]["names"]["kind"] == kind));
-    chosen
-        .map(|definition| serde_saphyr::to_string_with_options(&definition, layout.clone()))
-        .map(|yaml| format!("---\n{}", yaml.expect("a definition is plain data")))
-        .collect()
 }

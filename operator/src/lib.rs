@@ -5,6 +5,7 @@
 
 mod cli;
 mod control;
+mod definitions;
 mod explain;
 mod finding;
 mod kinds;

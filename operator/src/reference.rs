@@ -14,8 +14,6 @@ An *endpoint* is exactly one of the [driver blocks](#endpoints). A *secret* is
 ";
 
 pub fn markdown(definitions: &[Value]) -> String {
-    let root =
-        |definition: &Value| definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"].clone();
     let mut page = INTRODUCTION.to_owned();
     for definition in definitions {
         let (kind, root) = (text(&definition["spec"]["names"]["kind"]), root(definition));
@@ -30,6 +28,10 @@ pub fn markdown(definitions: &[Value]) -> String {
         page += &table(block, "");
     }
     page
+}
+
+fn root(definition: &Value) -> &Value {
+    &definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
 }
 
 fn table(object: &Value, prefix: &str) -> String {
@@ -77,6 +79,6 @@ fn properties(object: &Value) -> impl Iterator<Item = (&String, &Value)> {
     object["properties"].as_object().into_iter().flatten()
 }
 
-fn text(value: &Value) -> String {
-    value.as_str().unwrap_or_default().replace('\n', " ")
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
 }

@@ -69,6 +69,9 @@ fn tidy(schema: &mut Value) {
     if schema.get("format").and_then(Value::as_str).is_some_and(|name| name.starts_with("uint")) {
         schema.remove("format");
     }
+    if let Some(Value::String(description)) = schema.get_mut("description") {
+        *description = description.replace('\n', " ");
+    }
     if let Some(Value::Array(choices)) = schema.get_mut("enum") {
         choices.retain(|choice| !choice.is_null());
     }

@@ -26,6 +26,8 @@ fn container_trouble(container: &ContainerStatus) -> Option<Finding> {
     if let Some(waiting) = &state.waiting {
         let message = waiting.message.as_deref().unwrap_or_default();
         match waiting.reason.as_deref()? {
+            // The kubelet is slow, and tries again.
+            "CreateContainerConfigError" if message.contains("timed out waiting") => {}
             "CreateContainerConfigError" if message.to_lowercase().contains("secret") => {
                 return found(Reason::SecretMissing, message);
             }

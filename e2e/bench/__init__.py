@@ -1,0 +1,1 @@
+"""Times procx beside its peers, and on its own. `python -m bench --help` says how."""

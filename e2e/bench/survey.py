@@ -1,0 +1,141 @@
+"""The rows without a peer: every kind of queue that the conformance suite knows, in every role."""
+
+import csv
+import io
+import json
+from collections.abc import Iterator
+from functools import partial
+
+from bench.rivals import POSTGRES
+from bench.stage import (
+    DRAIN,
+    PROGRAMS,
+    SERVERS,
+    STREAM,
+    Figure,
+    Row,
+    Stage,
+    expect,
+    expect_printed,
+    expect_tally,
+    payloads,
+    succeeded,
+)
+from harness import free_port
+from tests.conformance.queue import Queue, kinds
+
+#: A payload's bytes, and how many jobs a row has.
+SIZES = {"10B": (10, 5000), "1MiB": (1 << 20, 50)}
+#: A drain is stopped after this long, and its rate is that of the jobs done until then.
+DRAIN_SECONDS = 20
+#: A deep backlog on these would time the stand-in.
+STAND_INS = ("aws_server", "pubsub_server")
+ROUTES = [("redis-list", "rabbitmq-classic"), ("rabbitmq-classic", "redis-list"), ("nats", POSTGRES)]
+
+
+def jobs_of(stage: Stage, size: str, *queues: Queue) -> tuple[int, int]:
+    """The count and the length. Where 1 MiB is the limit, headers need some of it."""
+    length, count = SIZES[size]
+    return stage.count(count), min(length, *(queue.largest_payload - 4096 for queue in queues))
+
+
+def work(stage: Stage, queue: Queue, handler: str, count: int) -> Figure:
+    flags: list[object] = ["-concurrency", 4, "-handler", handler]
+    application = None
+    if handler == "stream":
+        flags = STREAM
+    elif handler == "exec":
+        flags += ["-pass-work-as-stdin", "head", "-c", 10]
+    elif handler == "http":
+        port = free_port()
+        application = stage.procx.spawn("node", PROGRAMS / "http.js", port)
+        application.wait_for_log("ready")
+        flags += ["-http-url", f"http://127.0.0.1:{port}/"]
+    seconds, worker = stage.run("", queue, *DRAIN, *flags, limit=DRAIN_SECONDS)
+    done = succeeded(worker)
+    if seconds < DRAIN_SECONDS:
+        expect("jobs done", done, count)
+    expect("jobs left", queue.remaining() or count - done, count - done)
+    if application:
+        application.stop()
+    (expect_tally if handler in ("stream", "http") else expect_printed)(application or worker, done)
+    return Figure(f"{handler}, {done:,} jobs", done / seconds, "jobs/s")
+
+
+def handle(stage: Stage, kind: str, handler: str, size: str) -> Iterator[Figure]:
+    queue = stage.queue(kind)
+    count, length = jobs_of(stage, size, queue)
+    jobs = payloads(count, length)
+    if handler == "command":
+        jobs = (json.dumps({"command": f"echo {job[:10]}", "padding": job[64:]}) for job in jobs)
+    stage.fill(queue, jobs)
+    yield work(stage, queue, handler, count)
+
+
+def send(stage: Stage, kind: str, size: str) -> Iterator[Figure]:
+    queue = stage.queue(kind)
+    count, length = jobs_of(stage, size, queue)
+    seconds = stage.fill(queue, payloads(count, length)) or 0
+    work(stage, queue, "stream", count)
+    yield Figure(f"send, {count:,} jobs", count / seconds, "jobs/s")
+
+
+def backlog(stage: Stage, kind: str, depth: int) -> Iterator[Figure]:
+    queue, count = stage.queue(kind), stage.count(depth)
+    if seconds := stage.fill(queue, payloads(count)):
+        yield Figure(f"send, {count:,} jobs", count / seconds, "jobs/s")
+    if queue.promises().counts:
+        seconds, stat = stage.run("stat", queue, "-json")
+        yield Figure(f"stat, {json.loads(stat.stdout)['waiting']:,} counted", seconds * 1000, "ms")
+    yield work(stage, queue, "stream", count)
+
+
+def replay(stage: Stage, kind: str, size: str) -> Iterator[Figure]:
+    queue = stage.queue(kind)
+    count, length = jobs_of(stage, size, queue)
+    # None of these is base64, so each becomes a dead letter without running.
+    stage.fill(queue, (f"{job}!" for job in payloads(count, length)))
+    stage.procx.run(*queue.flags(), *DRAIN, "-codec", "base64", "/bin/true", env=queue.env(), check=False)
+    expect("dead letters", json.loads(stage.run("stat", queue, "-json")[1].stdout)["dead"], count)
+    seconds, _ = stage.run("dead replay", queue)
+    work(stage, queue, "stream", count)
+    yield Figure(f"dead replay, {count:,} letters", count / seconds, "jobs/s")
+
+
+def fan_out(stage: Stage, route: tuple[str, str], size: str) -> Iterator[Figure]:
+    source, target = map(stage.queue, route)
+    count, length = jobs_of(stage, size, source, target)
+    count *= 10 if size == "10B" else 1
+    stage.fill(source, payloads(count, length))
+    flags, endpoint = target.flags(), io.StringIO()
+    pairs = zip(flags[::2], flags[1::2], strict=True)
+    csv.writer(endpoint, lineterminator="").writerow(f"{name[1:]}={value}" for name, value in pairs)
+    seconds, _ = stage.run("fanout", source, "-drain", "-to", endpoint.getvalue())
+    expect("jobs left", source.remaining(), 0)
+    work(stage, target, "stream", count)
+    yield Figure(f"fanout, {count:,} jobs", count / seconds, "jobs/s")
+
+
+def rows() -> Iterator[Row]:
+    known = {kind.name: kind for kind in kinds() if kind.stores and kind.fixture in ("", *SERVERS)}
+    for name, kind in sorted(known.items(), key=lambda item: item[1].fixture):
+        servers, promises = (kind.fixture,) if kind.fixture else (), kind.promises()
+        for size in SIZES if kind.largest_payload >= 1 << 20 else ["10B"]:
+            for handler in ("exec", "stream", "http", "command"):
+                yield Row(
+                    f"{handler}/{name}/{size}",
+                    servers,
+                    partial(handle, kind=name, handler=handler, size=size),
+                )
+            if promises.sink:
+                yield Row(f"send/{name}/{size}", servers, partial(send, kind=name, size=size))
+            if promises.dead_letters:
+                yield Row(f"replay/{name}/{size}", servers, partial(replay, kind=name, size=size))
+        for depth in [1000] if kind.fixture in STAND_INS else [1000, 1_000_000]:
+            yield Row(f"backlog/{name}/{depth}", servers, partial(backlog, kind=name, depth=depth))
+    for route in ROUTES:
+        for size in SIZES:
+            servers = tuple(f"{name.split('-')[0]}_server" for name in route)
+            yield Row(
+                f"fanout/{'-to-'.join(route)}/{size}", servers, partial(fan_out, route=route, size=size)
+            )

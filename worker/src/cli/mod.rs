@@ -2,7 +2,7 @@
 
 mod catalog;
 mod completions;
-mod config;
+pub(crate) mod config;
 mod help;
 mod invocation;
 mod parse;
@@ -92,9 +92,23 @@ fn run(arguments: &[OsString]) -> Result<ExitCode> {
     })
 }
 
+impl Invocation {
+    /// Reads a command's arguments, with the process's variables, for a program that embeds it.
+    pub(crate) fn of(command: &'static Command, arguments: impl IntoIterator<Item: Into<OsString>>) -> Result<Self> {
+        let arguments: Vec<_> = arguments.into_iter().map(Into::into).collect();
+        match parse::parse(command, &arguments, std::env::vars_os().collect())? {
+            parse::Parsed::Run(invocation) => Ok(*invocation),
+            parse::Parsed::Question(..) => {
+                Err(Error::new(ErrorKind::Settings, "only the procx command answers -help and the like"))
+            }
+        }
+    }
+}
+
 /// Writes to standard output. A reader that has seen enough, such as `head`, is no error.
-pub fn print(text: &str) -> Result<()> {
-    match std::io::stdout().write_all(text.as_bytes()) {
+pub fn print(text: &(impl AsRef<[u8]> + ?Sized)) -> Result<()> {
+    let mut stdout = std::io::stdout();
+    match stdout.write_all(text.as_ref()).and_then(|()| stdout.flush()) {
         Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
             Err(Error::permanent(error).context("cannot print"))
         }

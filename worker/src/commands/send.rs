@@ -1,25 +1,26 @@
 //! `procx send`.
 
-use std::{io::Read, os::unix::ffi::OsStringExt, process::ExitCode, sync::Arc};
+use std::{io::Read, os::unix::ffi::OsStringExt, process::ExitCode, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use procx_crds::settings::{Codec, SendSettings, WireSettings};
+use procx_crds::settings::{AwaitSettings, Codec, SendSettings, WireSettings};
 use tokio::sync::mpsc;
 
 use crate::{
     Error, ErrorKind, Result,
-    cli::{Command, Invocation, group},
+    cli::{Command, Invocation, group, print},
     codec,
     job::{LARGEST_PAYLOAD, Message},
     queue::Queue,
+    results::{Outlets, RESULT},
 };
 
 pub const COMMAND: Command = Command {
     name: "send",
     usage: "[flags] [PAYLOAD…]",
     summary: "Send each argument as a job, or else standard input.",
-    groups: &[group::<SendSettings>, group::<WireSettings>],
-    seconds: &[],
+    groups: &[group::<SendSettings>, group::<AwaitSettings>, group::<WireSettings>],
+    seconds: &[RESULT],
     run: |invocation| Box::pin(run(invocation)),
 };
 
@@ -39,21 +40,19 @@ async fn run(invocation: Invocation) -> Result<ExitCode> {
             "is for one job: it would drop all but the first",
         ));
     }
-    let attribute = |text: &String| match text.split_once('=') {
-        Some((name, value)) if !name.is_empty() => Ok((name.to_owned(), value.to_owned())),
-        _ => Err(Error::setting("attr", "takes NAME=VALUE")),
-    };
-    let sender = Sender {
-        queue: invocation.open()?,
-        codec: invocation.settings::<WireSettings>()?.codec,
-        template: Message {
-            attributes: invocation.repeated("attr").iter().map(attribute).collect::<Result<_>>()?,
-            delay: settings.delay.map(|delay| delay.0).filter(|delay| !delay.is_zero()),
-            group: settings.group,
-            deduplication_id: settings.deduplication_id,
-            ..Message::default()
-        },
-    };
+    let awaits = invocation.settings::<AwaitSettings>()?.awaits;
+    if awaits && (settings.lines || invocation.words.len() > 1) {
+        return Err(Error::setting("await", "is for one job"));
+    }
+    let sender = Sender::new(&invocation, awaits)?;
+    if awaits {
+        let argument = invocation.words.into_iter().next().map(|word| Ok(word.into_vec().into()));
+        let result = sender.call(argument.unwrap_or_else(read_input)?).await;
+        if let Some(outlets) = &sender.outlets {
+            outlets.close().await;
+        }
+        return print(&result?).map(|()| ExitCode::SUCCESS);
+    }
     if settings.lines {
         sender.queue.prepare().await?;
         sender.send_lines().await?;
@@ -65,25 +64,65 @@ async fn run(invocation: Invocation) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-struct Sender {
+pub(crate) struct Sender {
     queue: Arc<dyn Queue>,
     codec: Codec,
     template: Message,
+    outlets: Option<Outlets>,
+    /// How long to wait for a result.
+    wait: Duration,
 }
 
 impl Sender {
-    async fn send(&self, payloads: impl IntoIterator<Item = Bytes>) -> Result<usize> {
-        let message = |payload| Message {
-            payload: codec::encode(self.codec, payload),
-            ..self.template.clone()
+    /// `-result` is read only if the sender `awaits`, since a worker's variables may set it.
+    pub fn new(invocation: &Invocation, awaits: bool) -> Result<Self> {
+        let settings: SendSettings = invocation.settings()?;
+        let attribute = |text: &String| match text.split_once('=') {
+            Some((name, value)) if !name.is_empty() => Ok((name.to_owned(), value.to_owned())),
+            _ => Err(Error::setting("attr", "takes NAME=VALUE")),
         };
-        let messages: Vec<_> = payloads.into_iter().map(message).collect();
-        if messages.iter().any(|message| message.payload.len() > LARGEST_PAYLOAD) {
-            return Err(too_large());
-        } else if !messages.is_empty() {
+        Ok(Self {
+            queue: invocation.open()?,
+            codec: invocation.settings::<WireSettings>()?.codec,
+            template: Message {
+                attributes: invocation.repeated("attr").iter().map(attribute).collect::<Result<_>>()?,
+                delay: settings.delay.map(|delay| delay.0).filter(|delay| !delay.is_zero()),
+                group: settings.group,
+                deduplication_id: settings.deduplication_id,
+                ..Message::default()
+            },
+            outlets: if awaits { Outlets::given(invocation)? } else { None },
+            wait: invocation.settings::<AwaitSettings>()?.wait.map_or(Duration::MAX, |wait| wait.0),
+        })
+    }
+
+    pub async fn send(&self, payloads: impl IntoIterator<Item = Bytes>) -> Result<usize> {
+        self.send_messages(payloads.into_iter().map(|payload| self.message(payload))).await
+    }
+
+    pub async fn send_messages(&self, messages: impl IntoIterator<Item = Message>) -> Result<usize> {
+        let messages = messages.into_iter().map(|message| self.encode(message)).collect::<Result<Vec<_>>>()?;
+        if !messages.is_empty() {
             self.queue.send(&messages).await?;
         }
         Ok(messages.len())
+    }
+
+    /// Sends a job and waits for its result.
+    pub async fn call(&self, payload: Bytes) -> Result<Bytes> {
+        let Some(outlets) = &self.outlets else {
+            return Err(Error::setting("result", "is required to await a result: give the worker's"));
+        };
+        outlets.call(&*self.queue, self.encode(self.message(payload))?, self.wait).await
+    }
+
+    fn message(&self, payload: Bytes) -> Message {
+        Message { payload, ..self.template.clone() }
+    }
+
+    fn encode(&self, mut message: Message) -> Result<Message> {
+        message.payload = codec::encode(self.codec, message.payload);
+        if message.payload.len() > LARGEST_PAYLOAD { Err(too_large()) } else { Ok(message) }
     }
 
     /// Sends what has arrived as soon as the broker is free, so a slow producer's lines do not wait.

@@ -16,10 +16,12 @@ use crate::{
     Error, Result,
     cli::{Command, Invocation, Second, group},
     engine::{Engine, Mode, Monitor, Options, Totals},
+    handler::Handler,
     handlers::{self, Setup},
     logging,
     probes::{self, Probes},
     queue::{Queue, Sink},
+    results::{Outlets, RESULT},
     shutdown::Shutdown,
 };
 
@@ -41,7 +43,7 @@ pub const COMMAND: Command = Command {
         group::<WireSettings>,
         group::<DaemonSettings>,
     ],
-    seconds: &[DEAD_LETTER],
+    seconds: &[DEAD_LETTER, RESULT],
     run: |invocation| Box::pin(run(invocation)),
 };
 
@@ -49,15 +51,25 @@ async fn run(invocation: Invocation) -> Result<ExitCode> {
     if invocation.flags.is_empty() && invocation.words.is_empty() {
         return Err(Error::setting("driver", "is required, and so is a program; see procx -help"));
     }
+    run_to_end(engine(&invocation, handlers::build, None).await?).await
+}
+
+/// The engine that the worker's flags describe. Without a `shutdown` it stops on signals.
+pub async fn engine(
+    invocation: &Invocation,
+    build: impl FnOnce(Setup) -> Result<Arc<dyn Handler>>,
+    shutdown: Option<Shutdown>,
+) -> Result<Engine> {
     let run: RunSettings = invocation.settings()?;
     let settings: HandlerSettings = invocation.settings()?;
     let source = invocation.open()?;
-    let mut options = options(&invocation, &*source)?;
+    let mut options = options(invocation, &*source)?;
     if settings.handler == HandlerKind::Command && !invocation.flags.contains_key("max-attempts") {
         // As with cron, a command that failed waits for its next tick.
         options.max_attempts = 1;
     }
-    let handler = handlers::build(Setup {
+    let outlets = Outlets::given(invocation)?;
+    let mut handler = build(Setup {
         settings,
         command_line: invocation.words.clone(),
         environment: if run.hostenv {
@@ -65,13 +77,16 @@ async fn run(invocation: Invocation) -> Result<ExitCode> {
         } else {
             Default::default()
         },
-        wants_results: false,
+        wants_results: outlets.is_some(),
         source: source.clone(),
         context: invocation.context()?,
     })?;
-    let (shutdown, monitor) = supervise(&invocation).await?;
-    let dead_letter = dead_letter(&invocation).await?;
-    run_to_end(Engine { source, handler, dead_letter, options, shutdown, monitor }).await
+    let (shutdown, monitor) = supervise_with(invocation, shutdown).await?;
+    let dead_letter = dead_letter(invocation).await?;
+    if let Some(outlets) = outlets {
+        handler = outlets.behind(handler, options.mode).await?;
+    }
+    Ok(Engine { source, handler, dead_letter, options, shutdown, monitor })
 }
 
 /// The engine's options, from the worker's flags.
@@ -95,8 +110,13 @@ pub fn options(invocation: &Invocation, source: &dyn Queue) -> Result<Options> {
 
 /// Listens for signals and, if asked to, for probes.
 pub async fn supervise(invocation: &Invocation) -> Result<(Shutdown, Arc<Monitor>)> {
+    supervise_with(invocation, None).await
+}
+
+/// Like [`supervise`], for a program that may have its own way to stop.
+pub async fn supervise_with(invocation: &Invocation, shutdown: Option<Shutdown>) -> Result<(Shutdown, Arc<Monitor>)> {
     let daemon: DaemonSettings = invocation.settings()?;
-    let shutdown = Shutdown::on_signals(daemon.grace.map(|grace| grace.0));
+    let shutdown = shutdown.unwrap_or_else(|| Shutdown::on_signals(daemon.grace.map(|grace| grace.0)));
     let monitor = Monitor::new(&invocation.worker_id());
     probes::serve(daemon.metrics_addr.as_deref(), monitor.clone()).await?;
     Ok((shutdown, monitor))

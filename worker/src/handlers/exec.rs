@@ -33,10 +33,20 @@ pub struct Exec(Arc<Inner>);
 struct Inner {
     program: Program,
     runner: Runner,
+    on_stdin: bool,
 }
 
 impl Exec {
     pub fn new(setup: Setup) -> Result<Self> {
+        Self::make(setup.settings.pass_work_as_stdin, setup)
+    }
+
+    /// Gives the payload on standard input as well as in the ways that the settings ask for.
+    pub fn also_on_stdin(setup: Setup) -> Result<Self> {
+        Self::make(true, setup)
+    }
+
+    fn make(on_stdin: bool, setup: Setup) -> Result<Self> {
         if let Some(path) = &setup.settings.payload_file {
             payload_file::beside(Path::new(path)).map_err(|error| {
                 Error::setting("payload-file", format_args!("cannot write beside {path}: {error}"))
@@ -46,6 +56,7 @@ impl Exec {
         Ok(Self(Arc::new(Inner {
             program: Program::find(setup.command_line, setup.environment)?,
             runner,
+            on_stdin,
         })))
     }
 }
@@ -101,7 +112,7 @@ impl Inner {
             command.env(job_variables::JOB_FILE, &file.path);
         }
         self.runner
-            .run(command, &task, settings.pass_work_as_stdin.then(|| task.payload.clone()))
+            .run(command, &task, self.on_stdin.then(|| task.payload.clone()))
             .await
     }
 }

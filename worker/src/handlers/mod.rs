@@ -2,6 +2,7 @@
 
 mod command;
 pub mod exec;
+pub mod function;
 #[cfg(feature = "http")]
 pub mod http;
 pub mod job_variables;

@@ -11,6 +11,7 @@ pub const VARIABLES: &[(&str, &str)] = &[
 
 /// Variables that only one command reads: the command, the variable and the flag.
 pub const COMMAND_VARIABLES: &[(&str, &str, &str)] = &[
+    ("fanout", "loggerLevel", "log-level"),
     ("feed", "SQSJFR_CHECK_INTERVAL", "check-interval"),
     ("feed", "SQSJFR_DRY_RUN", "dry-run"),
     ("feed", "SQSJFR_LOG_LEVEL", "log-level"),

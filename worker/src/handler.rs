@@ -18,7 +18,7 @@ pub const LARGEST_RESULT: usize = 16 << 20;
 
 #[async_trait]
 pub trait Handler: Send + Sync {
-    /// How many jobs it takes at a time.
+    /// How many jobs it takes at a time. The engine asks on every turn.
     fn slots(&self) -> usize;
 
     /// Why it can take no job just now. The engine then takes and starts none, and asks again soon.

@@ -8,6 +8,7 @@ pub mod dead_letter;
 pub mod drivers;
 pub mod engine;
 pub mod error;
+pub mod fanout;
 pub mod handler;
 pub mod handlers;
 pub mod job;

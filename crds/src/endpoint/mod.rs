@@ -150,6 +150,25 @@ impl Endpoint {
         flags
     }
 
+    /// Whether both name one queue, as far as their settings show.
+    pub fn is_same_queue(&self, other: &Self) -> bool {
+        let same = |a: &RedisConnection, b, keys: [&String; 2]| {
+            a.is_same_database(b) && keys[0] == keys[1]
+        };
+        match (self, other) {
+            (Self::RedisList(a), Self::RedisList(b)) => {
+                same(&a.connection, &b.connection, [&a.key, &b.key])
+            }
+            (Self::RedisPubsub(a), Self::RedisPubsub(b)) => {
+                same(&a.connection, &b.connection, [&a.key, &b.key])
+            }
+            (Self::RedisStream(a), Self::RedisStream(b)) => {
+                same(&a.connection, &b.connection, [&a.key, &b.key])
+            }
+            _ => self == other,
+        }
+    }
+
     pub fn driver(&self) -> &'static Driver {
         self.block().0
     }

@@ -42,6 +42,23 @@ pub struct RedisConnection {
     pub tls: TlsFiles,
 }
 
+impl RedisConnection {
+    /// Whether both name one database, however they log in.
+    pub fn is_same_database(&self, other: &Self) -> bool {
+        let place = |connection: &Self| {
+            let host = connection.host.as_deref().unwrap_or("localhost").to_ascii_lowercase();
+            let address =
+                if host.contains(':') { host } else { format!("{host}:{}", connection.port) };
+            (
+                address.replace("localhost:", "127.0.0.1:"),
+                connection.sentinel_master.clone(),
+                connection.db.unwrap_or(0),
+            )
+        };
+        place(self) == place(other)
+    }
+}
+
 /// A plain Redis list that any producer pushes to.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]

@@ -47,6 +47,15 @@ pub struct DeadSettings {
     pub count: Option<u64>,
 }
 
+/// When `procx fanout` ends.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct FanoutSettings {
+    /// End when the source is empty, and not only on a signal.
+    #[serde(default)]
+    pub drain: bool,
+}
+
 /// What a fan-out's target takes besides its endpoint.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]

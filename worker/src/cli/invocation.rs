@@ -104,7 +104,7 @@ impl Invocation {
     /// The queue that a second endpoint names, if it is given.
     pub fn open_second(&self, flag: &str) -> Result<Option<Arc<dyn Queue>>> {
         let Some(endpoint) = self.second(flag)? else { return Ok(None) };
-        if endpoint == self.endpoint()? {
+        if endpoint.is_same_queue(&self.endpoint()?) {
             return Err(Error::setting(flag, "names the source itself"));
         }
         let queue = drivers::open(&endpoint, &self.context()?);

@@ -1,10 +1,14 @@
 //! One module for each command.
 
 mod dead;
+mod fanout;
+mod feed;
 mod install;
 mod send;
 mod stat;
 mod table;
+#[cfg(feature = "rabbitmq")]
+pub(crate) mod up;
 #[cfg(feature = "watch")]
 mod watch;
 pub mod work;
@@ -14,6 +18,10 @@ use crate::cli::Command;
 /// The commands that the first word can name.
 pub const NAMED: &[&Command] = &[
     &send::COMMAND,
+    &feed::COMMAND,
+    &fanout::COMMAND,
+    #[cfg(feature = "rabbitmq")]
+    &up::COMMAND,
     &stat::COMMAND,
     &dead::COMMAND,
     #[cfg(feature = "watch")]

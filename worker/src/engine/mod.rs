@@ -110,6 +110,10 @@ impl Engine {
         );
         result
     }
+
+    fn slots(&self) -> usize {
+        if matches!(self.options.mode, Mode::OneJob(_)) { 1 } else { self.handler.slots() }
+    }
 }
 
 struct Run {
@@ -135,8 +139,7 @@ struct Run {
 impl Run {
     fn new(engine: Engine) -> Self {
         let (now, options) = (Instant::now(), &engine.options);
-        let slots =
-            if matches!(options.mode, Mode::OneJob(_)) { 1 } else { engine.handler.slots() };
+        let slots = engine.slots();
         Self {
             slots,
             policy: Policy::new(options),
@@ -165,6 +168,7 @@ impl Run {
             if stopping.is_cancelled() {
                 self.close_intake();
             }
+            self.slots = self.engine.slots();
             self.obstacle = self.engine.handler.obstacle();
             if now >= next_inspection {
                 self.inspect_claims(now);

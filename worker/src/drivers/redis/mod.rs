@@ -2,6 +2,7 @@
 
 mod dead;
 mod keys;
+pub mod mover;
 mod pubsub;
 mod record;
 pub mod server;

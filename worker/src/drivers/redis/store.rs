@@ -29,20 +29,22 @@ use crate::{
 };
 
 /// Lua passes at most 8,000 values to a command, and a job takes two.
-const LARGEST_BATCH: usize = 2048;
+pub(super) const LARGEST_BATCH: usize = 2048;
 /// A batch ends with the job that takes it past this size.
-const BATCH_BYTES: usize = 8 << 20;
+pub(super) const BATCH_BYTES: usize = 8 << 20;
 /// Nothing tells an idle worker of a job that another client delays, so it looks this often.
 const LOOK_AGAIN: Duration = Duration::from_secs(1);
 
-fn script(shape: &str) -> Script {
-    Script::new(
-        &[include_str!("lua/prelude.lua"), shape, include_str!("lua/operations.lua")].concat(),
-    )
+const OPERATIONS: &str = include_str!("lua/operations.lua");
+pub(super) const LIST_SHAPE: &str = include_str!("lua/list.lua");
+
+pub(super) fn script(shape: &str, body: &str) -> Script {
+    Script::new(&[include_str!("lua/prelude.lua"), shape, body].concat())
 }
 
-static LIST_SCRIPT: LazyLock<Script> = LazyLock::new(|| script(include_str!("lua/list.lua")));
-static STREAM_SCRIPT: LazyLock<Script> = LazyLock::new(|| script(include_str!("lua/stream.lua")));
+static LIST_SCRIPT: LazyLock<Script> = LazyLock::new(|| script(LIST_SHAPE, OPERATIONS));
+static STREAM_SCRIPT: LazyLock<Script> =
+    LazyLock::new(|| script(include_str!("lua/stream.lua"), OPERATIONS));
 
 pub enum Shape {
     List(ListEnd),
@@ -100,14 +102,24 @@ impl Store {
     }
 
     pub(super) fn operation(&self, name: &str) -> ScriptInvocation<'static> {
-        let (script, arguments) = match &self.shape {
-            Shape::List(end) => {
-                (&LIST_SCRIPT, [if *end == ListEnd::Left { "left" } else { "right" }, "", ""])
-            }
+        self.invocation(
+            if let Shape::List(_) = self.shape { &LIST_SCRIPT } else { &STREAM_SCRIPT },
+            name,
+        )
+    }
+
+    /// The keys and the five arguments that every script begins with.
+    pub(super) fn invocation(
+        &self,
+        script: &'static Script,
+        name: &str,
+    ) -> ScriptInvocation<'static> {
+        let arguments = match &self.shape {
+            Shape::List(end) => [if *end == ListEnd::Left { "left" } else { "right" }, "", ""],
             Shape::Stream(stream) => {
                 let consumer = stream.consumer_name.as_ref().unwrap_or(&self.context.worker_id);
                 let clear = if stream.clear_op == StreamClearOp::Del { "del" } else { "ack" };
-                (&STREAM_SCRIPT, [stream.consumer_group.as_str(), consumer, clear])
+                [stream.consumer_group.as_str(), consumer, clear]
             }
         };
         let mut invocation = script.key(&self.keys);
@@ -286,7 +298,7 @@ impl Sink for Store {
             // Needs no script, and so no right to run one.
             Shape::List(end) if plain => {
                 for batch in batches(messages, 16 * LARGEST_BATCH) {
-                    let mut push = redis::cmd(if end == ListEnd::Left { "RPUSH" } else { "LPUSH" });
+                    let mut push = redis::cmd(push_command(end));
                     push.arg(&self.keys[0]);
                     for message in batch {
                         push.arg(&*record::encode(message));
@@ -387,6 +399,11 @@ fn batches(mut messages: &[Message], most: usize) -> impl Iterator<Item = &[Mess
         let count = messages.iter().take(most).take_while(fits).count();
         messages.split_off(..count).filter(|batch| !batch.is_empty())
     })
+}
+
+/// Senders push to the end opposite the one that jobs are taken from.
+pub(super) fn push_command(pop: ListEnd) -> &'static str {
+    if pop == ListEnd::Left { "RPUSH" } else { "LPUSH" }
 }
 
 fn entry_time(id: &str) -> Option<SystemTime> {

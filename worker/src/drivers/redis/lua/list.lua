@@ -2,7 +2,13 @@
 local queue, from_left = KEYS[1], ARGV[2] == 'left'
 local shape = {}
 
-function shape.fresh(most, bytes)
+-- Ends with the record that takes the batch past `bytes`.
+function shape.peek(most, bytes)
+  -- LRANGE loads all that it is asked for, so the next record stands for the size of the rest.
+  local sample = redis.call('LINDEX', queue, from_left and 0 or -1)
+  if not sample then return {} end
+  most = math.min(most, math.ceil(bytes / (#sample + 1)))
+  if most == 1 then return { sample } end
   local records
   if from_left then
     records = redis.call('LRANGE', queue, 0, most - 1)
@@ -13,11 +19,16 @@ function shape.fresh(most, bytes)
       records[i], records[count + 1 - i] = records[count + 1 - i], records[i]
     end
   end
-  local ids, prefix = {}, new_id_prefix()
-  for i, record in ipairs(records) do
-    if bytes > 0 then ids[i] = string.format('%s%03x', prefix, i) else records[i] = nil end
-    bytes = bytes - #record
+  for i = 1, #records do
+    if bytes <= 0 then return { unpack(records, 1, i - 1) } end
+    bytes = bytes - #records[i]
   end
+  return records
+end
+
+function shape.fresh(most, bytes)
+  local records, ids, prefix = shape.peek(most, bytes), {}, new_id_prefix()
+  for i = 1, #records do ids[i] = string.format('%s%03x', prefix, i) end
   return ids, records
 end
 

@@ -26,20 +26,8 @@ function operations.claim()
   end
   allow_when_full()
 
-  local taken = {}
-  for _, key in ipairs({ leases, due }) do
-    taken[key] = {}
-    for _, member in ipairs(redis.call('ZRANGEBYSCORE', key, '-inf', now, 'LIMIT', 0, most - #claims)) do
-      if bytes <= 0 then break end
-      local id, attempts = string.match(member, '(%S+) (%d+)')
-      local record = redis.call('HGET', jobs, id)
-      if record then
-        add(id .. ' ' .. (attempts + 1) .. holder, record)
-        bytes = bytes - #record
-      end
-      table.insert(taken[key], member)
-    end
-  end
+  local ripe, bytes = overdue(most, bytes)
+  for _, job in ipairs(ripe) do add(job.id .. ' ' .. (job.attempts + 1) .. holder, job.record) end
 
   local fresh = 0
   if #claims < most and bytes > 0 then
@@ -55,9 +43,7 @@ function operations.claim()
 
   if #claims > 0 then redis.call('ZADD', leases, unpack(scored)) end
   if fresh > 0 then shape.claimed(fresh) end
-  for key, members in pairs(taken) do
-    if #members > 0 then redis.call('ZREM', key, unpack(members)) end
-  end
+  for _, job in ipairs(ripe) do redis.call('ZREM', job.key, job.member) end
   if #claims > 0 then return { claims, records, 0, '' } end
   return { claims, records, next_due(), shape.cursor() }
 end

@@ -18,3 +18,22 @@ local function put_off(record, delay)
   redis.call('ZADD', due, now + delay, id .. ' 0')
 end
 
+-- Expired claims, then delayed jobs whose time has come, and the bytes that they leave of a batch.
+local function overdue(most, bytes)
+  local found = {}
+  for _, key in ipairs({ leases, due }) do
+    for _, member in ipairs(redis.call('ZRANGEBYSCORE', key, '-inf', now, 'LIMIT', 0, most - #found)) do
+      if bytes <= 0 then break end
+      local id, attempts = string.match(member, '(%S+) (%d+)')
+      local record = redis.call('HGET', jobs, id)
+      if record then
+        found[#found + 1] = { key = key, member = member, id = id, attempts = attempts, record = record }
+        bytes = bytes - #record
+      else
+        redis.call('ZREM', key, member)
+      end
+    end
+  end
+  return found, bytes
+end
+

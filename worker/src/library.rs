@@ -32,7 +32,11 @@ impl Workers {
 
     /// Adds a function. It may return `()`, or a result as `String`, `Vec<u8>`, `Bytes` or
     /// [`Output`]. A job that must stop, for its timeout or a lost claim, is dropped at an `await`.
-    pub fn register<F, T>(mut self, name: &str, function: impl Fn(Work) -> F + Send + Sync + 'static) -> Self
+    pub fn register<F, T>(
+        mut self,
+        name: &str,
+        function: impl Fn(Work) -> F + Send + Sync + 'static,
+    ) -> Self
     where
         F: Future<Output = Result<T, JobError>> + Send + 'static,
         T: Into<Output>,
@@ -48,13 +52,22 @@ impl Workers {
     }
 
     /// Like `procx FLAGS PROGRAM`, with the function `name` for the program.
-    pub async fn work(&self, name: &str, flags: impl IntoIterator<Item: Into<OsString>>) -> Result<Totals> {
+    pub async fn work(
+        &self,
+        name: &str,
+        flags: impl IntoIterator<Item: Into<OsString>>,
+    ) -> Result<Totals> {
         let function = self.functions.get(name).ok_or_else(|| {
-            Error::new(ErrorKind::Settings, undeclared("the registered workers", name, self.functions.keys()))
+            Error::new(
+                ErrorKind::Settings,
+                undeclared("the registered workers", name, self.functions.keys()),
+            )
         })?;
         let invocation = Invocation::of(&work::COMMAND, flags)?;
         invocation.expect_no_words()?;
-        let handler = |setup: crate::handlers::Setup| Ok(function::handler(function.clone(), &setup.settings));
+        let handler = |setup: crate::handlers::Setup| {
+            Ok(function::handler(function.clone(), &setup.settings))
+        };
         work::engine(&invocation, handler, self.shutdown.clone()).await?.run().await
     }
 

@@ -23,6 +23,27 @@ pub struct SendSettings {
     pub deduplication_id: Option<String>,
 }
 
+/// Whether `procx send` waits for a result.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct AwaitSettings {
+    /// Wait for the job's result in -result, and print it.
+    #[serde(default)]
+    #[schemars(extend("x-flag" = "await"))]
+    pub awaits: bool,
+    /// How long -await waits. Without it there is no limit.
+    pub wait: Option<Span>,
+}
+
+/// What `procx up` takes besides its file.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct UpSettings {
+    /// Give the commands this process's environment, less its sensitive settings.
+    #[serde(default)]
+    pub hostenv: bool,
+}
+
 /// The form of a command's output.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]

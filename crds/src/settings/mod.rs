@@ -7,7 +7,10 @@ mod handler;
 mod process;
 mod watch;
 
-pub use commands::{DeadSettings, FanoutSettings, OutputSettings, SendSettings, TargetSettings};
+pub use commands::{
+    AwaitSettings, DeadSettings, FanoutSettings, OutputSettings, SendSettings, TargetSettings,
+    UpSettings,
+};
 pub use engine::{Codec, EngineSettings, LogFormat, LogLevel, LogSettings, WireSettings};
 pub use feed::{FeedSettings, FeederSettings};
 pub use handler::{HandlerKind, HandlerSettings, StopSignal};

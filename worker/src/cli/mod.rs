@@ -94,13 +94,17 @@ fn run(arguments: &[OsString]) -> Result<ExitCode> {
 
 impl Invocation {
     /// Reads a command's arguments, with the process's variables, for a program that embeds it.
-    pub(crate) fn of(command: &'static Command, arguments: impl IntoIterator<Item: Into<OsString>>) -> Result<Self> {
+    pub(crate) fn of(
+        command: &'static Command,
+        arguments: impl IntoIterator<Item: Into<OsString>>,
+    ) -> Result<Self> {
         let arguments: Vec<_> = arguments.into_iter().map(Into::into).collect();
         match parse::parse(command, &arguments, std::env::vars_os().collect())? {
             parse::Parsed::Run(invocation) => Ok(*invocation),
-            parse::Parsed::Question(..) => {
-                Err(Error::new(ErrorKind::Settings, "only the procx command answers -help and the like"))
-            }
+            parse::Parsed::Question(..) => Err(Error::new(
+                ErrorKind::Settings,
+                "only the procx command answers -help and the like",
+            )),
         }
     }
 }

@@ -4,10 +4,9 @@ mod dead;
 mod fanout;
 mod feed;
 mod install;
-mod send;
+pub(crate) mod send;
 mod stat;
 mod table;
-#[cfg(feature = "rabbitmq")]
 pub(crate) mod up;
 #[cfg(feature = "watch")]
 mod watch;
@@ -20,7 +19,6 @@ pub const NAMED: &[&Command] = &[
     &send::COMMAND,
     &feed::COMMAND,
     &fanout::COMMAND,
-    #[cfg(feature = "rabbitmq")]
     &up::COMMAND,
     &stat::COMMAND,
     &dead::COMMAND,

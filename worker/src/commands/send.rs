@@ -85,7 +85,11 @@ impl Sender {
             queue: invocation.open()?,
             codec: invocation.settings::<WireSettings>()?.codec,
             template: Message {
-                attributes: invocation.repeated("attr").iter().map(attribute).collect::<Result<_>>()?,
+                attributes: invocation
+                    .repeated("attr")
+                    .iter()
+                    .map(attribute)
+                    .collect::<Result<_>>()?,
                 delay: settings.delay.map(|delay| delay.0).filter(|delay| !delay.is_zero()),
                 group: settings.group,
                 deduplication_id: settings.deduplication_id,
@@ -100,8 +104,12 @@ impl Sender {
         self.send_messages(payloads.into_iter().map(|payload| self.message(payload))).await
     }
 
-    pub async fn send_messages(&self, messages: impl IntoIterator<Item = Message>) -> Result<usize> {
-        let messages = messages.into_iter().map(|message| self.encode(message)).collect::<Result<Vec<_>>>()?;
+    pub async fn send_messages(
+        &self,
+        messages: impl IntoIterator<Item = Message>,
+    ) -> Result<usize> {
+        let messages =
+            messages.into_iter().map(|message| self.encode(message)).collect::<Result<Vec<_>>>()?;
         if !messages.is_empty() {
             self.queue.send(&messages).await?;
         }
@@ -111,7 +119,10 @@ impl Sender {
     /// Sends a job and waits for its result.
     pub async fn call(&self, payload: Bytes) -> Result<Bytes> {
         let Some(outlets) = &self.outlets else {
-            return Err(Error::setting("result", "is required to await a result: give the worker's"));
+            return Err(Error::setting(
+                "result",
+                "is required to await a result: give the worker's",
+            ));
         };
         outlets.call(&*self.queue, self.encode(self.message(payload))?, self.wait).await
     }

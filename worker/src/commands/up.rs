@@ -2,7 +2,9 @@
 
 use std::process::ExitCode;
 
-use procx_crds::settings::{DaemonSettings, EngineSettings, HandlerSettings, UpSettings, WireSettings};
+use procx_crds::settings::{
+    DaemonSettings, EngineSettings, HandlerSettings, UpSettings, WireSettings,
+};
 
 use crate::cli::{Command, group};
 

@@ -114,9 +114,13 @@ pub async fn supervise(invocation: &Invocation) -> Result<(Shutdown, Arc<Monitor
 }
 
 /// Like [`supervise`], for a program that may have its own way to stop.
-pub async fn supervise_with(invocation: &Invocation, shutdown: Option<Shutdown>) -> Result<(Shutdown, Arc<Monitor>)> {
+pub async fn supervise_with(
+    invocation: &Invocation,
+    shutdown: Option<Shutdown>,
+) -> Result<(Shutdown, Arc<Monitor>)> {
     let daemon: DaemonSettings = invocation.settings()?;
-    let shutdown = shutdown.unwrap_or_else(|| Shutdown::on_signals(daemon.grace.map(|grace| grace.0)));
+    let shutdown =
+        shutdown.unwrap_or_else(|| Shutdown::on_signals(daemon.grace.map(|grace| grace.0)));
     let monitor = Monitor::new(&invocation.worker_id());
     probes::serve(daemon.metrics_addr.as_deref(), monitor.clone()).await?;
     Ok((shutdown, monitor))

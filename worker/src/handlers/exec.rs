@@ -111,9 +111,7 @@ impl Inner {
         if let Some(file) = &file {
             command.env(job_variables::JOB_FILE, &file.path);
         }
-        self.runner
-            .run(command, &task, self.on_stdin.then(|| task.payload.clone()))
-            .await
+        self.runner.run(command, &task, self.on_stdin.then(|| task.payload.clone())).await
     }
 }
 

@@ -96,12 +96,18 @@ where
 {
     Arc::new(move |work| {
         let running = function(work);
-        Box::pin(async move { running.await.map_or_else(|error| error.0, |done| Outcome::Done(done.into())) })
+        Box::pin(async move {
+            running.await.map_or_else(|error| error.0, |done| Outcome::Done(done.into()))
+        })
     })
 }
 
 pub(crate) fn handler(function: Function, settings: &HandlerSettings) -> Arc<dyn Handler> {
-    Arc::new(InProcess { function, slots: settings.concurrency as usize, timeout: settings.timeout })
+    Arc::new(InProcess {
+        function,
+        slots: settings.concurrency as usize,
+        timeout: settings.timeout,
+    })
 }
 
 struct InProcess {
@@ -132,7 +138,10 @@ impl Handler for InProcess {
             };
             match outcome {
                 Outcome::Done(Output { result, stored })
-                    if result.len().max(stored.as_ref().map_or(0, Bytes::len)) > LARGEST_RESULT => oversized_result(),
+                    if result.len().max(stored.as_ref().map_or(0, Bytes::len)) > LARGEST_RESULT =>
+                {
+                    oversized_result()
+                }
                 outcome => outcome,
             }
         })

@@ -18,8 +18,13 @@ use crate::{
 const MOST_HELD: usize = 1000;
 
 impl Outlets {
-    /// Sends `message` to `jobs` and returns its result, or why the job was given up on. 
-    pub async fn call(&self, jobs: &dyn Queue, mut message: Message, wait: Duration) -> Result<Bytes> {
+    /// Sends `message` to `jobs` and returns its result, or why the job was given up on.
+    pub async fn call(
+        &self,
+        jobs: &dyn Queue,
+        mut message: Message,
+        wait: Duration,
+    ) -> Result<Bytes> {
         let id = message.id.get_or_insert_with(new_id).clone();
         message.attributes.insert(AWAITED.into(), "true".into());
         // Shows up a wrong setting before the job is sent.
@@ -33,7 +38,9 @@ impl Outlets {
                 match self.look(&id, Some(&over)).await {
                     Ok(Some(result)) => return Ok(Some(result)),
                     Err(error) if !error.is_transient() => return Err(error),
-                    Err(error) => tracing::warn!(%error, "cannot look for the result; trying again"),
+                    Err(error) => {
+                        tracing::warn!(%error, "cannot look for the result; trying again")
+                    }
                     Ok(None) => {}
                 }
                 let (first, longest) = (Duration::from_millis(1), Duration::from_millis(250));
@@ -47,8 +54,12 @@ impl Outlets {
             over.run_until_cancelled(timeout(wait, death(jobs, &id))).await?.ok()
         };
         match tokio::join!(result, death) {
-            (Ok(None), Some(error)) => Err(Error::permanent(format_args!("job {id} failed: {error}"))),
-            (Ok(None), None) => Err(Error::transient(format_args!("job {id} has no result yet, and may still run"))),
+            (Ok(None), Some(error)) => {
+                Err(Error::permanent(format_args!("job {id} failed: {error}")))
+            }
+            (Ok(None), None) => {
+                Err(Error::transient(format_args!("job {id} has no result yet, and may still run")))
+            }
             (Ok(Some(result)), _) => Ok(result),
             (Err(error), _) => Err(error),
         }
@@ -75,13 +86,18 @@ impl Outlets {
 }
 
 /// Takes the result of the job `id` out of a queue, and puts back those of other jobs.
-async fn take(queue: &dyn Queue, id: &str, until: Option<&CancellationToken>) -> Result<Option<Bytes>> {
+async fn take(
+    queue: &dyn Queue,
+    id: &str,
+    until: Option<&CancellationToken>,
+) -> Result<Option<Bytes>> {
     let is_ours = |job: &Job| job.attributes.get(CORRELATION_ID).is_some_and(|found| found == id);
     let mut held: Vec<Job> = Vec::new();
     let mut wait = Duration::from_secs(if until.is_some() { 5 } else { 0 });
     while held.len() < MOST_HELD && !held.iter().any(is_ours) {
         let interrupt = until.cloned().unwrap_or_default();
-        let jobs = queue.receive(Request { most: 100, capacity: MOST_HELD, wait, interrupt }).await?;
+        let jobs =
+            queue.receive(Request { most: 100, capacity: MOST_HELD, wait, interrupt }).await?;
         if jobs.is_empty() {
             break;
         }
@@ -89,10 +105,17 @@ async fn take(queue: &dyn Queue, id: &str, until: Option<&CancellationToken>) ->
         wait = Duration::ZERO;
     }
     let result = held.iter().find(|job| is_ours(job)).map(|job| job.payload.clone());
-    let settle = |job| Settlement { verdict: if is_ours(&job) { Verdict::Done } else { Verdict::Release }, job: Arc::new(job) };
+    let settle = |job| Settlement {
+        verdict: if is_ours(&job) { Verdict::Done } else { Verdict::Release },
+        job: Arc::new(job),
+    };
     let settlements: Vec<_> = held.into_iter().map(settle).collect();
     if !settlements.is_empty()
-        && let Some(Fate::Failed(error)) = queue.settle(&settlements).await?.into_iter().find(|fate| matches!(fate, Fate::Failed(_)))
+        && let Some(Fate::Failed(error)) = queue
+            .settle(&settlements)
+            .await?
+            .into_iter()
+            .find(|fate| matches!(fate, Fate::Failed(_)))
         && result.is_none()
     {
         return Err(error);
@@ -110,10 +133,14 @@ async fn death(jobs: &dyn Queue, id: &str) -> String {
     }
     loop {
         sleep(Duration::from_secs(1)).await;
-        let Some(dead) = jobs.backlog().await.ok().and_then(|backlog| backlog.dead) else { continue };
+        let Some(dead) = jobs.backlog().await.ok().and_then(|backlog| backlog.dead) else {
+            continue;
+        };
         let mut error = None;
         let mut report = |letter: crate::dead_letter::DeadLetter| error = Some(letter.cause.error);
-        if dead != searched && jobs.dead_letters(DeadAction::List, &selection, &mut report).await.is_ok() {
+        if dead != searched
+            && jobs.dead_letters(DeadAction::List, &selection, &mut report).await.is_ok()
+        {
             searched = dead;
         }
         if let Some(error) = error {

@@ -1,9 +1,7 @@
 //! Delivers a job's result before the job counts as done.
 
 use std::{
-    sync::{
-        Arc, Mutex, Once,
-    },
+    sync::{Arc, Mutex, Once},
     time::Duration,
 };
 
@@ -44,7 +42,8 @@ impl Outlets {
         {
             return Err(undelivered(error));
         }
-        let courier = Courier { outlets: self, one_job, outage: Mutex::new(None), loop_warning: Once::new() };
+        let courier =
+            Courier { outlets: self, one_job, outage: Mutex::new(None), loop_warning: Once::new() };
         Ok(Arc::new(WithResults { inner, courier: Arc::new(courier) }))
     }
 }

@@ -73,7 +73,10 @@ impl Outlets {
             keeping: results.keeping.clone(),
             codec,
             reading: <_>::default(),
-            labels: !matches!(results.to, Some(Centauri(_) | Rabbitmq(_) | RedisList(_) | RedisPubsub(_))),
+            labels: !matches!(
+                results.to,
+                Some(Centauri(_) | Rabbitmq(_) | RedisList(_) | RedisPubsub(_))
+            ),
         })
     }
 
@@ -81,7 +84,8 @@ impl Outlets {
     pub fn given(invocation: &Invocation) -> Result<Option<Self>> {
         let Some(own) = invocation.second_flags(RESULT.flag) else { return Ok(None) };
         let blame = |error: Error| error.context("in -result");
-        let results = Results::from_flags(own, &invocation.flags).map_err(|error| blame(error.into()))?;
+        let results =
+            Results::from_flags(own, &invocation.flags).map_err(|error| blame(error.into()))?;
         if results.to == Some(invocation.endpoint()?) {
             return Err(Error::setting(RESULT.flag, "names the source itself"));
         }
@@ -122,7 +126,9 @@ impl Outlets {
 
     fn produced(&self, job: &Job) -> bool {
         let label = |name| job.attributes.get(name);
-        label(CORRELATION_ID).zip(label(APP_ID)).is_some_and(|(id, key)| self.keeping.key(id) == *key)
+        label(CORRELATION_ID)
+            .zip(label(APP_ID))
+            .is_some_and(|(id, key)| self.keeping.key(id) == *key)
     }
 }
 

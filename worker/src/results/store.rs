@@ -53,7 +53,11 @@ impl Redis {
     }
 
     /// The answer, or the address of the node to ask.
-    async fn ask<T: FromRedisValue>(&self, link: &Link<Connection>, command: &Cmd) -> Result<Result<T, String>> {
+    async fn ask<T: FromRedisValue>(
+        &self,
+        link: &Link<Connection>,
+        command: &Cmd,
+    ) -> Result<Result<T, String>> {
         link.run(|mut connection| async move {
             match command.query_async(&mut connection).await {
                 Err(moved) if self.settings.cluster && moved.code() == Some("MOVED") => {

@@ -91,7 +91,9 @@ impl Config {
                 let problem = undeclared("queues", &job.queue, self.queues.keys());
                 return Err(format!("jobs.{name}.queue: {problem}"));
             } else if job.routing_key().is_some() && topology.default_exchange().is_none() {
-                return Err(format!("jobs.{name}.publish: needs an exchange that is marked default"));
+                return Err(format!(
+                    "jobs.{name}.publish: needs an exchange that is marked default"
+                ));
             } else if job.expires.is_some_and(|expires| expires.0.as_millis() == 0) {
                 return Err(format!("jobs.{name}.expires: must be at least 1ms"));
             }
@@ -118,53 +120,56 @@ impl CommandLine {
 
 /// Reads keys as Jupiter does: in any case, with null and "" the same as absent.
 fn tidy_all(root: &mut Value) -> Result<(), String> {
-        tidy::<Config>("", root)?;
-        if let Some(channel) = root.get_mut("channel") {
-            tidy::<Channel>("channel.", channel)?;
-        }
-        for (name, exchange) in named(root, "exchanges") {
-            tidy::<topology::Exchange>(&format!("exchanges.{name}."), exchange)?;
-            let bindings = exchange.get_mut("bind").and_then(Value::as_array_mut);
-            for (index, binding) in bindings.into_iter().flatten().enumerate() {
-                tidy::<topology::Binding>(&format!("exchanges.{name}.bind[{index}]."), binding)?;
-            }
-        }
-        for (name, queue) in named(root, "queues") {
-            tidy::<topology::Queue>(&format!("queues.{name}."), queue)?;
-        }
-        for (name, job) in named(root, "jobs") {
-            tidy::<Job>(&format!("jobs.{name}."), job)?;
-        }
-        Ok(())
+    tidy::<Config>("", root)?;
+    if let Some(channel) = root.get_mut("channel") {
+        tidy::<Channel>("channel.", channel)?;
     }
-
-    fn tidy<T: JsonSchema>(place: &str, value: &mut Value) -> Result<(), String> {
-        let given = match value.take() {
-            Value::Object(given) => given,
-            Value::Null => Map::new(),
-            _ => return Err(format!("{}: must be an object", place.trim_end_matches('.'))),
-        };
-        let known: Vec<_> = fields::<T>("").into_iter().map(|field| field.key).collect();
-        let mut tidied = Map::new();
-        for (written, value) in given {
-            let key = written.to_lowercase();
-            if key == "routing" && value.is_null() {
-                return Err(format!("{place}{written}: is empty; in YAML, write # in quotes"));
-            } else if value.is_null() || value == "" || INERT.contains(&key.as_str()) {
-                continue;
-            } else if !known.contains(&key) {
-                let near = nearest(&key, known.iter().map(String::as_str));
-                // With no space after its colon, a key runs on into what may be a password.
-                let key = format!("{place}{}", written.split(':').next().unwrap_or_default());
-                tracing::warn!(key, did_you_mean = near, "this key is unknown, and is ignored");
-            } else if tidied.insert(key, value).is_some() {
-                return Err(format!("{place}{written}: is given twice"));
-            }
+    for (name, exchange) in named(root, "exchanges") {
+        tidy::<topology::Exchange>(&format!("exchanges.{name}."), exchange)?;
+        let bindings = exchange.get_mut("bind").and_then(Value::as_array_mut);
+        for (index, binding) in bindings.into_iter().flatten().enumerate() {
+            tidy::<topology::Binding>(&format!("exchanges.{name}.bind[{index}]."), binding)?;
         }
-        *value = tidied.into();
-        Ok(())
     }
+    for (name, queue) in named(root, "queues") {
+        tidy::<topology::Queue>(&format!("queues.{name}."), queue)?;
+    }
+    for (name, job) in named(root, "jobs") {
+        tidy::<Job>(&format!("jobs.{name}."), job)?;
+    }
+    Ok(())
+}
 
-fn named<'a>(root: &'a mut Value, section: &str) -> impl Iterator<Item = (&'a String, &'a mut Value)> + use<'a> {
+fn tidy<T: JsonSchema>(place: &str, value: &mut Value) -> Result<(), String> {
+    let given = match value.take() {
+        Value::Object(given) => given,
+        Value::Null => Map::new(),
+        _ => return Err(format!("{}: must be an object", place.trim_end_matches('.'))),
+    };
+    let known: Vec<_> = fields::<T>("").into_iter().map(|field| field.key).collect();
+    let mut tidied = Map::new();
+    for (written, value) in given {
+        let key = written.to_lowercase();
+        if key == "routing" && value.is_null() {
+            return Err(format!("{place}{written}: is empty; in YAML, write # in quotes"));
+        } else if value.is_null() || value == "" || INERT.contains(&key.as_str()) {
+            continue;
+        } else if !known.contains(&key) {
+            let near = nearest(&key, known.iter().map(String::as_str));
+            // With no space after its colon, a key runs on into what may be a password.
+            let key = format!("{place}{}", written.split(':').next().unwrap_or_default());
+            tracing::warn!(key, did_you_mean = near, "this key is unknown, and is ignored");
+        } else if tidied.insert(key, value).is_some() {
+            return Err(format!("{place}{written}: is given twice"));
+        }
+    }
+    *value = tidied.into();
+    Ok(())
+}
+
+fn named<'a>(
+    root: &'a mut Value,
+    section: &str,
+) -> impl Iterator<Item = (&'a String, &'a mut Value)> + use<'a> {
     root.get_mut(section).and_then(Value::as_object_mut).into_iter().flatten()
 }

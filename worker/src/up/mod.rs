@@ -41,15 +41,20 @@ pub async fn run(
     shutdown: Option<Shutdown>,
 ) -> Result<()> {
     let [path] = invocation.words.as_slice() else {
-        return Err(Error::new(ErrorKind::Settings, "procx up takes one file: procx up [flags] FILE"));
+        return Err(Error::new(
+            ErrorKind::Settings,
+            "procx up takes one file: procx up [flags] FILE",
+        ));
     };
     let path = Path::new(path);
     let in_file = |error: Error| error.context(path.display());
     let (_, document) = cli::config::load(path).map_err(in_file)?;
-    let config = Config::parse(document).map_err(|problem| in_file(Error::new(ErrorKind::Settings, problem)))?;
+    let config = Config::parse(document)
+        .map_err(|problem| in_file(Error::new(ErrorKind::Settings, problem)))?;
     let mut functions = functions.clone();
     functions.entry("echo".into()).or_insert_with(|| function::boxed(echo));
-    let plan = Plan { invocation, rabbitmq: rabbitmq(invocation, &config)?, config: &config, functions };
+    let plan =
+        Plan { invocation, rabbitmq: rabbitmq(invocation, &config)?, config: &config, functions };
     let jobs = config.jobs.iter().map(|(name, job)| plan.parts(name, job));
     let jobs = jobs.collect::<Result<Vec<_>>>().map_err(in_file)?;
     if jobs.is_empty() {
@@ -59,19 +64,25 @@ pub async fn run(
     let (shutdown, monitor) = work::supervise_with(invocation, shutdown).await?;
     let mut options = Options::new(&invocation.settings()?, Mode::Daemon);
     options.codec = invocation.settings::<WireSettings>()?.codec;
-    let running = config.jobs.keys().zip(jobs).map(async |(name, Parts { source, handler, outlets })| {
-        // The jobs of one file stand or fall together, so that a supervisor restarts them all.
-        let _stop_the_rest = shutdown.stopping.drop_guard_ref();
-        let work = async {
-            let handler = match outlets {
-                Some(outlets) => outlets.behind(handler, Mode::Daemon).await?,
-                None => handler,
+    let running =
+        config.jobs.keys().zip(jobs).map(async |(name, Parts { source, handler, outlets })| {
+            // The jobs of one file stand or fall together, so that a supervisor restarts them all.
+            let _stop_the_rest = shutdown.stopping.drop_guard_ref();
+            let work = async {
+                let handler = match outlets {
+                    Some(outlets) => outlets.behind(handler, Mode::Daemon).await?,
+                    None => handler,
+                };
+                let (options, shutdown, monitor) =
+                    (options.clone(), shutdown.clone(), monitor.clone());
+                Engine { source, handler, dead_letter: None, options, shutdown, monitor }
+                    .run()
+                    .await
             };
-            let (options, shutdown, monitor) = (options.clone(), shutdown.clone(), monitor.clone());
-            Engine { source, handler, dead_letter: None, options, shutdown, monitor }.run().await
-        };
-        work.await.map(drop).map_err(|error| in_file(error.context(format_args!("jobs.{name}"))))
-    });
+            work.await
+                .map(drop)
+                .map_err(|error| in_file(error.context(format_args!("jobs.{name}"))))
+        });
     join_all(running).await.into_iter().collect()
 }
 
@@ -96,16 +107,25 @@ impl Plan<'_> {
         let source = drivers::open(&queue, &context).map_err(in_job)?;
         let results = self.results(name, job)?;
         let codec = self.invocation.settings::<WireSettings>()?.codec;
-        let outlets = results.map(|results| Outlets::open(&results, codec, &context)).transpose().map_err(in_job)?;
+        let outlets = results
+            .map(|results| Outlets::open(&results, codec, &context))
+            .transpose()
+            .map_err(in_job)?;
 
         let mut settings: HandlerSettings = self.invocation.settings()?;
-        let given = [job.concurrency, self.config.channel.prefetch_count].into_iter().find(|slots| *slots > 0);
+        let given = [job.concurrency, self.config.channel.prefetch_count]
+            .into_iter()
+            .find(|slots| *slots > 0);
         settings.concurrency = given.map_or(settings.concurrency, u32::from);
         let hostenv = self.invocation.settings::<UpSettings>()?.hostenv;
         let setup = Setup {
             settings,
             command_line: Vec::new(),
-            environment: if hostenv { self.invocation.host_environment.clone() } else { <_>::default() },
+            environment: if hostenv {
+                self.invocation.host_environment.clone()
+            } else {
+                <_>::default()
+            },
             wants_results: outlets.is_some(),
             source: source.clone(),
             context,
@@ -117,7 +137,9 @@ impl Plan<'_> {
         if let Some(command_line) = self.config.workers.get(worker) {
             setup.command_line = command_line.words();
             let handler = match setup.settings.handler {
-                procx_crds::settings::HandlerKind::Exec => Exec::also_on_stdin(setup).map(|exec| Arc::new(exec) as _),
+                procx_crds::settings::HandlerKind::Exec => {
+                    Exec::also_on_stdin(setup).map(|exec| Arc::new(exec) as _)
+                }
                 _ => crate::handlers::build(setup),
             };
             return handler.map_err(|error| error.context(format_args!("workers.{worker}")));
@@ -131,7 +153,9 @@ impl Plan<'_> {
     }
 
     fn results(&self, name: &str, job: &Job) -> Result<Option<Results>> {
-        let to = job.routing_key().map(|key| self.endpoint(Rabbitmq { routing_key: Some(key.clone()), ..<_>::default() }));
+        let to = job.routing_key().map(|key| {
+            self.endpoint(Rabbitmq { routing_key: Some(key.clone()), ..<_>::default() })
+        });
         let store = (job.destination != Destination::Mq).then(|| self.redis()).transpose()?;
         let expires = job.expires.unwrap_or(defaults::<Keeping>().expires);
         let keeping = Keeping { expires, job_name: name.into() };
@@ -150,7 +174,8 @@ impl Plan<'_> {
 
     /// With no job to run, the declarations are all there is to do.
     async fn declare(&self) -> Result<()> {
-        let anywhere = self.endpoint(Rabbitmq { exchange: Some("amq.direct".into()), ..<_>::default() });
+        let anywhere =
+            self.endpoint(Rabbitmq { exchange: Some("amq.direct".into()), ..<_>::default() });
         let sink = drivers::open(&anywhere, &self.invocation.context()?)?;
         sink.prepare().await?;
         sink.close().await;
@@ -166,7 +191,10 @@ fn rabbitmq(invocation: &Invocation, config: &Config) -> Result<RabbitmqConnecti
     Ok(rabbitmq)
 }
 
-fn connection<T: schemars::JsonSchema + serde::de::DeserializeOwned>(given: &Flags, prefix: &str) -> Result<T> {
+fn connection<T: schemars::JsonSchema + serde::de::DeserializeOwned>(
+    given: &Flags,
+    prefix: &str,
+) -> Result<T> {
     Ok(flags::read(&flags::fields::<T>(prefix), given)?)
 }
 

@@ -62,7 +62,9 @@ impl Outlet {
             Err(error) if error.kind() == ErrorKind::Refused => {
                 for (message, line) in messages.chunks(1).zip(lines) {
                     match self.send_messages(message, tick).await {
-                        Err(error) if error.kind() == ErrorKind::Refused => self.give_up(line, tick, &error.to_string()),
+                        Err(error) if error.kind() == ErrorKind::Refused => {
+                            self.give_up(line, tick, &error.to_string())
+                        }
                         other => other?,
                     }
                 }
@@ -72,7 +74,13 @@ impl Outlet {
         Ok(taken)
     }
 
-    fn message(&self, table: &Table, entry: &Entry, tick: Timestamp, manual_run: Option<&str>) -> Result<Message, LineError> {
+    fn message(
+        &self,
+        table: &Table,
+        entry: &Entry,
+        tick: Timestamp,
+        manual_run: Option<&str>,
+    ) -> Result<Message, LineError> {
         let message = table.format.message(&table.crontab, entry, tick)?;
         let of_run = |run| hex::encode(Sha256::digest(format!("{run}\n{}", entry.content_id)));
         Ok(Message {
@@ -126,7 +134,8 @@ pub struct Feeder {
 impl Feeder {
     pub fn new(table: Arc<Table>, outlet: Outlet, start: &Start, now: Timestamp) -> Self {
         let floor = start.not_before.map(|time| time - SignedDuration::from_nanos(1));
-        let after = start.sent_through.unwrap_or(now - start.catch_up).max(floor.unwrap_or(Timestamp::MIN));
+        let after =
+            start.sent_through.unwrap_or(now - start.catch_up).max(floor.unwrap_or(Timestamp::MIN));
         // With no record of an outage, a crontab that was just written is more likely a new one.
         let recent = table.modified.filter(|_| start.sent_through.is_none()).unwrap_or(after);
         let timetable = Timetable::new(&table.crontab, after, recent, now);
@@ -183,10 +192,13 @@ impl Feeder {
             }
             let next = self.timetable.next_tick();
             if let Some(path) = &state_file
-                && (is_last || saved.is_none_or(|(time, old)| old != next || now > time + STATE_INTERVAL))
+                && (is_last
+                    || saved.is_none_or(|(time, old)| old != next || now > time + STATE_INTERVAL))
             {
                 saved = Some((now, next));
-                if let Err(error) = state_file::write(path.clone(), self.timetable.sent_through()).await {
+                if let Err(error) =
+                    state_file::write(path.clone(), self.timetable.sent_through()).await
+                {
                     tracing::warn!(%error, "a restart may send ticks again");
                 }
             }
@@ -208,10 +220,15 @@ impl Feeder {
 
     fn reloaded(&mut self, reload: Result<Option<Arc<Table>>>) {
         let problem = reload.as_ref().err().map(ToString::to_string);
-        let before = std::mem::replace(&mut self.outlet.status.lock().unwrap().reload_problem, problem.clone());
+        let before = std::mem::replace(
+            &mut self.outlet.status.lock().unwrap().reload_problem,
+            problem.clone(),
+        );
         match reload {
             Ok(Some(table)) => self.replace(table),
-            Err(error) if problem != before => tracing::warn!(%error, "the reload failed; the old crontab stays"),
+            Err(error) if problem != before => {
+                tracing::warn!(%error, "the reload failed; the old crontab stays")
+            }
             _ => {}
         }
     }

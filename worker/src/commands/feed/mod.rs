@@ -20,7 +20,11 @@ use procx_crds::{
 };
 use tokio::signal::unix::{SignalKind, signal};
 
-use self::{feeder::{Feeder, Outlet, Start}, origin::Origin, table::{Loader, Table}};
+use self::{
+    feeder::{Feeder, Outlet, Start},
+    origin::Origin,
+    table::{Loader, Table},
+};
 use crate::{
     Error, ErrorKind, Result, backoff,
     cli::{Command, Invocation, group},
@@ -33,7 +37,12 @@ pub const COMMAND: Command = Command {
     name: "feed",
     usage: "[flags] CRONTAB",
     summary: "Send a message for each tick of a crontab, which is a path or an http, https or s3 URL.",
-    groups: &[group::<FeedSettings>, group::<FeederSettings>, group::<WireSettings>, group::<DaemonSettings>],
+    groups: &[
+        group::<FeedSettings>,
+        group::<FeederSettings>,
+        group::<WireSettings>,
+        group::<DaemonSettings>,
+    ],
     seconds: &[],
     run: |invocation| Box::pin(run(invocation)),
 };
@@ -42,12 +51,16 @@ pub const COMMAND: Command = Command {
 const JOB_PATIENCE: Duration = Duration::from_secs(120);
 
 async fn run(mut invocation: Invocation) -> Result<ExitCode> {
-    let (feed, settings): (FeedSettings, FeederSettings) = (invocation.settings()?, invocation.settings()?);
+    let (feed, settings): (FeedSettings, FeederSettings) =
+        (invocation.settings()?, invocation.settings()?);
     let mut loader = loader(&invocation, &feed, &settings)?;
     let not_before = time("not-before", &settings.not_before)?;
     if let Some(url) = &settings.queue_url {
         if invocation.flags.entry("driver".into()).or_insert("aws-sqs".into()) != "aws-sqs" {
-            return Err(Error::setting("queue-url", "names an SQS queue, but -driver names another kind"));
+            return Err(Error::setting(
+                "queue-url",
+                "names an SQS queue, but -driver names another kind",
+            ));
         }
         invocation.flags.entry("aws-sqs-queue-url".into()).or_insert(url.clone());
     }
@@ -58,7 +71,9 @@ async fn run(mut invocation: Invocation) -> Result<ExitCode> {
             open(&invocation)?;
         }
         return dry_run(&*loader.load().await?, &settings);
-    } else if let Some(flag) = ["json", "next", "after"].into_iter().find(|flag| invocation.flags.contains_key(*flag)) {
+    } else if let Some(flag) =
+        ["json", "next", "after"].into_iter().find(|flag| invocation.flags.contains_key(*flag))
+    {
         return Err(Error::setting(flag, "goes with -dry-run"));
     }
 
@@ -73,20 +88,29 @@ async fn run(mut invocation: Invocation) -> Result<ExitCode> {
         return send_once(&outlet, &table, job, uid, shutdown).await;
     }
 
-    let (stopping, mut hangups) = (shutdown.stopping.clone(), signal(SignalKind::hangup()).map_err(Error::permanent)?);
+    let (stopping, mut hangups) =
+        (shutdown.stopping.clone(), signal(SignalKind::hangup()).map_err(Error::permanent)?);
     tokio::spawn(async move {
         hangups.recv().await;
         stopping.cancel();
     });
     stats::serve(&settings, outlet.status.clone()).await?;
     probes::serve(daemon.metrics_addr.as_deref(), outlet.status.clone()).await?;
-    let start = Start { catch_up: feed.catch_up.0.try_into().expect("a span is short"), not_before, sent_through };
+    let start = Start {
+        catch_up: feed.catch_up.0.try_into().expect("a span is short"),
+        not_before,
+        sent_through,
+    };
     let feeder = Feeder::new(table, outlet, &start, Timestamp::now());
     match shutdown.stopping.run_until_cancelled(queue.prepare()).await {
         Some(Err(error)) if !error.is_transient() => return Err(error),
-        Some(Err(error)) => tracing::warn!(%error, "the broker is out of reach; ticks will wait for it"),
+        Some(Err(error)) => {
+            tracing::warn!(%error, "the broker is out of reach; ticks will wait for it")
+        }
         Some(Ok(())) if !queue.abilities().deduplicates && state_file.is_none() => {
-            tracing::warn!("this sink does not deduplicate, so a restart repeats the ticks within -catch-up; see -state-file");
+            tracing::warn!(
+                "this sink does not deduplicate, so a restart repeats the ticks within -catch-up; see -state-file"
+            );
         }
         _ => {}
     }
@@ -98,34 +122,52 @@ fn open(invocation: &Invocation) -> Result<Arc<dyn Queue>> {
     let queue = invocation.open()?;
     match queue.abilities() {
         abilities if abilities.sink => Ok(queue),
-        abilities => Err(Error::setting("driver", format_args!("{} cannot be sent to", abilities.name))),
+        abilities => {
+            Err(Error::setting("driver", format_args!("{} cannot be sent to", abilities.name)))
+        }
     }
 }
 
-fn loader(invocation: &Invocation, feed: &FeedSettings, settings: &FeederSettings) -> Result<Loader> {
+fn loader(
+    invocation: &Invocation,
+    feed: &FeedSettings,
+    settings: &FeederSettings,
+) -> Result<Loader> {
     let aws: AwsConnection = invocation.settings()?;
-    let urls = feed.url.as_deref().into_iter().chain(feed.secret_url.as_ref().map(|url| url.expose()));
+    let urls =
+        feed.url.as_deref().into_iter().chain(feed.secret_url.as_ref().map(|url| url.expose()));
     let places = invocation.words.iter().map(|word| match word.to_str() {
         Some(place) => Origin::at(place, &aws),
         None => Ok(Origin::File(word.into())),
     });
-    let origins = places.chain(urls.map(|url| Origin::remote(url, &aws))).chain(feed.crontab.clone().map(Origin::Text).map(Ok));
+    let origins = places
+        .chain(urls.map(|url| Origin::remote(url, &aws)))
+        .chain(feed.crontab.clone().map(Origin::Text).map(Ok));
     let Ok([crontab]) = <[Origin; 1]>::try_from(origins.collect::<Result<Vec<_>>>()?) else {
-        return Err(Error::new(ErrorKind::Settings, "give one crontab: procx feed [flags] CRONTAB"));
+        return Err(Error::new(
+            ErrorKind::Settings,
+            "give one crontab: procx feed [flags] CRONTAB",
+        ));
     };
     let template = match (&settings.message_template, &feed.template) {
-        (Some(_), Some(_)) => return Err(Error::setting("message-template", "cannot go with -template-text")),
+        (Some(_), Some(_)) => {
+            return Err(Error::setting("message-template", "cannot go with -template-text"));
+        }
         (Some(path), None) => Some(Origin::File(path.into())),
         (None, text) => text.clone().map(Origin::Text),
     };
     let identity = match (&settings.feed_name, settings.sqsjfr_compat) {
-        (Some(_), true) => return Err(Error::setting("sqsjfr-compat", "cannot go with -feed-name")),
+        (Some(_), true) => {
+            return Err(Error::setting("sqsjfr-compat", "cannot go with -feed-name"));
+        }
         (Some(name), false) => Identity::Named(name.clone()),
         (None, true) => Identity::Sqsjfr,
         (None, false) => Identity::Numbered,
     };
     let zone = match &feed.time_zone {
-        Some(name) => crontab::time_zone(name).map_err(|problem| Error::setting("time-zone", problem))?,
+        Some(name) => {
+            crontab::time_zone(name).map_err(|problem| Error::setting("time-zone", problem))?
+        }
         None => own_zone()?,
     };
     Ok(Loader::new(crontab, template, zone, identity))
@@ -135,7 +177,10 @@ fn own_zone() -> Result<TimeZone> {
     match (TimeZone::try_system(), std::env::var_os("TZ")) {
         (Ok(zone), _) if !zone.is_unknown() => Ok(zone),
         (_, None) => Ok(TimeZone::UTC),
-        (_, Some(name)) => Err(Error::setting("time-zone", format_args!("is required, since TZ={name:?} is no time zone"))),
+        (_, Some(name)) => Err(Error::setting(
+            "time-zone",
+            format_args!("is required, since TZ={name:?} is no time zone"),
+        )),
     }
 }
 
@@ -153,7 +198,13 @@ fn dry_run(table: &Table, settings: &FeederSettings) -> Result<ExitCode> {
 }
 
 /// Sends every entry as the Kubernetes Job `job`, whose CronJob gave it only the entries that are due.
-async fn send_once(outlet: &Outlet, table: &Table, job: &str, uid: &str, shutdown: Shutdown) -> Result<ExitCode> {
+async fn send_once(
+    outlet: &Outlet,
+    table: &Table,
+    job: &str,
+    uid: &str,
+    shutdown: Shutdown,
+) -> Result<ExitCode> {
     let now = Timestamp::now();
     let (tick, manual_run) = match crontab::scheduled_time(job, now) {
         Some(tick) => (tick, None),
@@ -163,8 +214,13 @@ async fn send_once(outlet: &Outlet, table: &Table, job: &str, uid: &str, shutdow
     let send = async {
         let mut rest = &entries[..];
         while !rest.is_empty() {
-            let sent = backoff::persist("send", &shutdown.stopping, || outlet.send(table, rest, tick, manual_run)).await;
-            rest = &rest[sent.unwrap_or_else(|| Err(Error::transient("stopped before every message was sent")))?..];
+            let sent = backoff::persist("send", &shutdown.stopping, || {
+                outlet.send(table, rest, tick, manual_run)
+            })
+            .await;
+            rest = &rest[sent.unwrap_or_else(|| {
+                Err(Error::transient("stopped before every message was sent"))
+            })?..];
         }
         Ok::<_, Error>(())
     };
@@ -174,6 +230,8 @@ async fn send_once(outlet: &Outlet, table: &Table, job: &str, uid: &str, shutdow
         Ok(Ok(())) if status.succeeded == entries.len() as u64 => Ok(ExitCode::SUCCESS),
         Ok(Ok(())) => Err(Error::permanent("some messages cannot be sent")),
         Ok(Err(error)) => Err(error),
-        Err(_) => Err(Error::transient(status.send_problem.as_deref().unwrap_or("the broker did not answer"))),
+        Err(_) => Err(Error::transient(
+            status.send_problem.as_deref().unwrap_or("the broker did not answer"),
+        )),
     }
 }

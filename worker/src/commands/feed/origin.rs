@@ -17,7 +17,11 @@ pub enum Origin {
     #[cfg(feature = "http")]
     Http(reqwest::Client, Url),
     #[cfg(feature = "aws-s3")]
-    S3 { link: crate::drivers::link::Link<aws_sdk_s3::Client>, bucket: String, key: String },
+    S3 {
+        link: crate::drivers::link::Link<aws_sdk_s3::Client>,
+        bucket: String,
+        key: String,
+    },
 }
 
 pub struct Document {
@@ -51,12 +55,14 @@ impl Origin {
             "http" | "https" => {
                 // A Referer would carry the URL's query, and so a token, to another host.
                 let client = crate::tls::http_client()?.referer(false).build();
-                let url = Url::parse(url).map_err(|error| bad(format_args!("the crontab's URL: {error}")))?;
+                let url = Url::parse(url)
+                    .map_err(|error| bad(format_args!("the crontab's URL: {error}")))?;
                 Ok(Self::Http(client.map_err(Error::permanent)?, url))
             }
             #[cfg(feature = "aws-s3")]
             "s3" => {
-                let (bucket, key) = rest.split_once('/').ok_or_else(|| bad("write s3://BUCKET/KEY"))?;
+                let (bucket, key) =
+                    rest.split_once('/').ok_or_else(|| bad("write s3://BUCKET/KEY"))?;
                 let link = crate::drivers::aws::link(aws, |config| {
                     let builder = aws_sdk_s3::config::Builder::from(config);
                     let by_path = config.endpoint_url().is_some();
@@ -64,7 +70,9 @@ impl Origin {
                 })?;
                 Ok(Self::S3 { link, bucket: bucket.into(), key: key.into() })
             }
-            _ => Err(bad("the crontab's URL must be http, https or s3, in a build that has that feature")),
+            _ => Err(bad(
+                "the crontab's URL must be http, https or s3, in a build that has that feature",
+            )),
         }
     }
 
@@ -80,9 +88,13 @@ impl Origin {
 
     pub async fn read(&self) -> Result<Document> {
         let late = |_| Err(Error::transient(format_args!("no answer within {PATIENCE:?}")));
-        let (bytes, modified) = tokio::time::timeout(PATIENCE, self.fetch()).await.unwrap_or_else(late)?;
+        let (bytes, modified) =
+            tokio::time::timeout(PATIENCE, self.fetch()).await.unwrap_or_else(late)?;
         if bytes.len() > LARGEST_CRONTAB {
-            return Err(bad(format_args!("is larger than the limit of {} MiB", LARGEST_CRONTAB >> 20)));
+            return Err(bad(format_args!(
+                "is larger than the limit of {} MiB",
+                LARGEST_CRONTAB >> 20
+            )));
         }
         let text = String::from_utf8(bytes).map_err(|error| {
             let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
@@ -107,11 +119,17 @@ impl Origin {
                 let failed = |error| Error::transient(crate::handlers::http::describe(error));
                 let mut response = client.get(url.clone()).send().await.map_err(failed)?;
                 if response.status() != reqwest::StatusCode::OK {
-                    return Err(Error::transient(format_args!("the server answered {}", response.status())));
+                    return Err(Error::transient(format_args!(
+                        "the server answered {}",
+                        response.status()
+                    )));
                 }
-                let modified = crate::handlers::http::header_time(&response, reqwest::header::LAST_MODIFIED);
+                let modified =
+                    crate::handlers::http::header_time(&response, reqwest::header::LAST_MODIFIED);
                 let mut bytes = Vec::new();
-                while bytes.len() <= LARGEST_CRONTAB && let Some(chunk) = response.chunk().await.map_err(failed)? {
+                while bytes.len() <= LARGEST_CRONTAB
+                    && let Some(chunk) = response.chunk().await.map_err(failed)?
+                {
                     bytes.extend_from_slice(&chunk);
                 }
                 Ok((bytes, modified))
@@ -121,8 +139,15 @@ impl Origin {
                 link.run(|client| async move {
                     let object = client.get_object().bucket(bucket).key(key).send().await;
                     let object = object.map_err(crate::drivers::aws::error)?;
-                    let modified = object.last_modified.and_then(|time| Timestamp::from_second(time.secs()).ok());
-                    Ok((read_to_limit(object.body.into_async_read()).await.map_err(Error::transient)?, modified))
+                    let modified = object
+                        .last_modified
+                        .and_then(|time| Timestamp::from_second(time.secs()).ok());
+                    Ok((
+                        read_to_limit(object.body.into_async_read())
+                            .await
+                            .map_err(Error::transient)?,
+                        modified,
+                    ))
                 })
                 .await
             }

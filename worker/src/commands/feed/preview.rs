@@ -7,13 +7,21 @@ use serde_json::{json, value::RawValue};
 
 use super::table::Table;
 
-pub fn write(out: impl Write, table: &Table, after: Timestamp, count: usize, as_json: bool) -> io::Result<()> {
+pub fn write(
+    out: impl Write,
+    table: &Table,
+    after: Timestamp,
+    count: usize,
+    as_json: bool,
+) -> io::Result<()> {
     let mut out = io::BufWriter::new(out);
     for entry in &table.crontab.entries {
         let next: Vec<_> = entry.ticks(after).take(count).collect();
         let tick = next.first().copied().unwrap_or(after);
-        let message = table.format.message(&table.crontab, entry, tick).map_err(io::Error::other)?;
-        let (id, schedule, zone) = (table.format.entry_id(entry), &entry.schedule, entry.zone_name());
+        let message =
+            table.format.message(&table.crontab, entry, tick).map_err(io::Error::other)?;
+        let (id, schedule, zone) =
+            (table.format.entry_id(entry), &entry.schedule, entry.zone_name());
         if as_json {
             let object = json!({
                 "entry_id": id,
@@ -30,7 +38,11 @@ pub fn write(out: impl Write, table: &Table, after: Timestamp, count: usize, as_
         }
         writeln!(out, "entry {id}, line {}: {schedule} in {zone}", entry.line)?;
         for tick in &next {
-            writeln!(out, "  next     {}", tick.to_zoned(entry.zone.clone()).strftime("%a %F %T %:z"))?;
+            writeln!(
+                out,
+                "  next     {}",
+                tick.to_zoned(entry.zone.clone()).strftime("%a %F %T %:z")
+            )?;
         }
         if next.is_empty() {
             writeln!(out, "  next     never")?;

@@ -2,11 +2,17 @@
 
 use std::sync::{Arc, Mutex};
 
-use axum::{Json, Router, routing::{any, get}};
+use axum::{
+    Json, Router,
+    routing::{any, get},
+};
 use procx_crds::{crontab::FeedStatus, settings::FeederSettings};
 use serde_json::json;
 
-use crate::{Result, probes::{self, Probes}};
+use crate::{
+    Result,
+    probes::{self, Probes},
+};
 
 const DEFAULT_PORT: u16 = 8061;
 
@@ -28,7 +34,11 @@ pub async fn serve(settings: &FeederSettings, status: Arc<Mutex<FeedStatus>>) ->
     if port == 0 {
         return Ok(());
     }
-    let address = if host.parse::<std::net::Ipv6Addr>().is_ok() { format!("[{host}]:{port}") } else { format!("{host}:{port}") };
+    let address = if host.parse::<std::net::Ipv6Addr>().is_ok() {
+        format!("[{host}]:{port}")
+    } else {
+        format!("{host}:{port}")
+    };
     let listener = match probes::listen("stats-port", &address).await {
         // A second feeder on one machine must not stop for want of a port that nobody asked for.
         Err(error) if settings.stats_port.is_none() => {
@@ -45,7 +55,9 @@ pub async fn serve(settings: &FeederSettings, status: Arc<Mutex<FeedStatus>>) ->
             "invocations": {"succeeded": succeeded, "failed": failed},
         }))
     };
-    let router = Router::new().route("/stats/metrics", any(metrics)).route("/status", get(async move || Json(status.status())));
+    let router = Router::new()
+        .route("/stats/metrics", any(metrics))
+        .route("/status", get(async move || Json(status.status())));
     tokio::spawn(axum::serve(listener, router).into_future());
     Ok(())
 }

@@ -27,7 +27,12 @@ pub struct Loader {
 }
 
 impl Loader {
-    pub fn new(crontab: Origin, template: Option<Origin>, zone: TimeZone, identity: Identity) -> Self {
+    pub fn new(
+        crontab: Origin,
+        template: Option<Origin>,
+        zone: TimeZone,
+        identity: Identity,
+    ) -> Self {
         Self { crontab, template, zone, identity, digest: Vec::new() }
     }
 
@@ -53,8 +58,11 @@ impl Loader {
         }
         let (zone, identity) = (self.zone.clone(), self.identity.clone());
         let parse = move || {
-            let blame = |name: &str, problem: String| Error::new(ErrorKind::Settings, problem).context(name);
-            let template = template.map(|(text, name)| Template::parse(&text).map_err(|why| blame(&name, why)));
+            let blame = |name: &str, problem: String| {
+                Error::new(ErrorKind::Settings, problem).context(name)
+            };
+            let template = template
+                .map(|(text, name)| Template::parse(&text).map_err(|why| blame(&name, why)));
             let format = MessageFormat { identity, template: template.transpose()? };
             let crontab = Crontab::parse(&document.text, &zone)
                 .and_then(|crontab| format.check(&crontab, Timestamp::now()).map(|()| crontab))
@@ -93,5 +101,7 @@ impl Loader {
 /// moment, away from a tick, and number its entries alike.
 fn until_check(now: Timestamp, interval: Duration) -> Duration {
     let interval = interval.as_millis().max(1) as i64;
-    Duration::from_millis((interval - (now.as_millisecond() + interval / 2).rem_euclid(interval)) as u64)
+    Duration::from_millis(
+        (interval - (now.as_millisecond() + interval / 2).rem_euclid(interval)) as u64,
+    )
 }

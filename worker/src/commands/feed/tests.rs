@@ -50,7 +50,8 @@ impl Scene {
     fn feeder(&self, table: Arc<Table>, now: &str, sent_through: Option<&str>) -> Feeder {
         let catch_up = defaults::<FeedSettings>().catch_up.0.try_into().unwrap();
         let start = Start { catch_up, not_before: None, sent_through: sent_through.map(at) };
-        let outlet = Outlet { sink: self.sink.clone(), codec: Codec::Raw, status: self.status.clone() };
+        let outlet =
+            Outlet { sink: self.sink.clone(), codec: Codec::Raw, status: self.status.clone() };
         Feeder::new(table, outlet, &start, at(now))
     }
 
@@ -116,7 +117,10 @@ async fn after_three_hours_down_it_sends_recent_ticks_and_reports_the_rest() {
     ];
     for (mut feeder, scene) in feeders {
         run(&mut feeder, "12:00:30", "12:01:30").await;
-        assert_eq!(scene.sent(), "daily@10:00 often@11:57 often@11:58 often@11:59 often@12:00 often@12:01");
+        assert_eq!(
+            scene.sent(),
+            "daily@10:00 often@11:57 often@11:58 often@11:59 often@12:00 often@12:01"
+        );
         assert_eq!(scene.status.lock().unwrap().skipped, 176);
     }
 }
@@ -155,9 +159,14 @@ async fn a_feeder_that_starts_late_sends_the_tick_once_with_its_own_time() {
 
 #[tokio::test]
 async fn a_start_looks_back_no_further_than_the_crontabs_last_change() {
-    for (modified, sent) in [("08:00", "a@08:57 a@08:58 a@08:59 a@09:00"), ("08:58:10", "a@08:59 a@09:00"), ("09:00:20", "a@09:00")] {
+    for (modified, sent) in [
+        ("08:00", "a@08:57 a@08:58 a@08:59 a@09:00"),
+        ("08:58:10", "a@08:59 a@09:00"),
+        ("09:00:20", "a@09:00"),
+    ] {
         let scene = Scene::default();
-        let mut feeder = scene.feeder(table("* * * * * a\n55 8 * * * b", Some(modified)), "09:00:30", None);
+        let mut feeder =
+            scene.feeder(table("* * * * * a\n55 8 * * * b", Some(modified)), "09:00:30", None);
         run(&mut feeder, "09:00:30", "09:00:30").await;
         assert_eq!((scene.sent().as_str(), scene.status.lock().unwrap().skipped), (sent, 0));
     }

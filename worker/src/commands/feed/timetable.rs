@@ -19,7 +19,12 @@ pub struct Timetable {
 
 /// The first of the entry's ticks after `after` that the catch-up rule sends: all those later than
 /// `recent`, and its latest in any case.
-fn first_to_send(entry: &Entry, after: Timestamp, recent: Timestamp, now: Timestamp) -> Option<Timestamp> {
+fn first_to_send(
+    entry: &Entry,
+    after: Timestamp,
+    recent: Timestamp,
+    now: Timestamp,
+) -> Option<Timestamp> {
     let next = entry.ticks(after.max(recent)).next();
     next.filter(|tick| *tick <= now).or_else(|| entry.last_tick(after, now)).or(next)
 }
@@ -28,15 +33,22 @@ impl Timetable {
     /// Begins with the ticks later than `after`. Of those before `recent`, only an entry's latest
     /// is kept.
     pub fn new(crontab: &Crontab, after: Timestamp, recent: Timestamp, now: Timestamp) -> Self {
-        let first = |(index, entry)| Some((first_to_send(entry, after, recent.min(now), now)?, index));
-        Self { pending: crontab.entries.iter().enumerate().filter_map(first).collect(), latest: now.max(after) }
+        let first =
+            |(index, entry)| Some((first_to_send(entry, after, recent.min(now), now)?, index));
+        Self {
+            pending: crontab.entries.iter().enumerate().filter_map(first).collect(),
+            latest: now.max(after),
+        }
     }
 
     /// Moves to a new crontab. Entries that it shares with the old one keep their unsent ticks.
     pub fn replace(&mut self, old: &Crontab, new: &Crontab) {
         let after = self.sent_through();
-        let kept: HashMap<_, _> =
-            self.pending.iter().map(|(tick, index)| (old.entries[*index].content_id, *tick)).collect();
+        let kept: HashMap<_, _> = self
+            .pending
+            .iter()
+            .map(|(tick, index)| (old.entries[*index].content_id, *tick))
+            .collect();
         let first = |(index, entry): (usize, &Entry)| {
             let after = kept.get(&entry.content_id).map_or(after, |tick| *tick - SECOND);
             Some((entry.ticks(after).next()?, index))
@@ -45,7 +57,12 @@ impl Timetable {
     }
 
     /// Applies the catch-up rule, and says how many ticks it left out, up to a limit.
-    pub fn skip_stale(&mut self, crontab: &Crontab, now: Timestamp, catch_up: SignedDuration) -> usize {
+    pub fn skip_stale(
+        &mut self,
+        crontab: &Crontab,
+        now: Timestamp,
+        catch_up: SignedDuration,
+    ) -> usize {
         self.latest = self.latest.max(now);
         let recent = now - catch_up;
         let fresh = self.pending.split_off(&(recent, 0));

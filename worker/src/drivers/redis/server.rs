@@ -180,7 +180,9 @@ fn address(text: &str, default_port: u16) -> Result<Address> {
 pub fn error(cause: RedisError) -> Error {
     let text = format!("Redis: {}", with_causes(&cause));
     let says = |words: &[&str]| words.iter().any(|word| text.contains(word));
-    if cause.kind() == ErrorKind::AuthenticationFailed || says(&["NOAUTH", "WRONGPASS"]) {
+    if cause.kind() == ErrorKind::AuthenticationFailed
+        || says(&["NOAUTH", "WRONGPASS", "Authentication required"])
+    {
         Error::permanent("Redis refused the credentials; check -redis-user and -redis-password")
     } else if cause.code() == Some("MOVED") {
         Error::transient("Redis: the key is on another node of a cluster; is -redis-cluster set?")

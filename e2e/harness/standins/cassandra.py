@@ -75,7 +75,9 @@ def _type(name: str) -> bytes:
 
 
 def _columns(columns: list[tuple[str, str]]) -> bytes:
-    return string("keyspace") + string("table") + b"".join(string(name) + _type(kind) for name, kind in columns)
+    return (
+        string("keyspace") + string("table") + b"".join(string(name) + _type(kind) for name, kind in columns)
+    )
 
 
 class _Handler(socketserver.StreamRequestHandler):

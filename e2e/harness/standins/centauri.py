@@ -26,10 +26,14 @@ class Recipient:
     def __init__(self) -> None:
         self._key = rsa.generate_private_key(65537, 2048)
         spki = serialization.PublicFormat.SubjectPublicKeyInfo
-        self.id = hashlib.sha256(self._key.public_key().public_bytes(serialization.Encoding.PEM, spki)).hexdigest()
+        self.id = hashlib.sha256(
+            self._key.public_key().public_bytes(serialization.Encoding.PEM, spki)
+        ).hexdigest()
 
     def pem(self, form: serialization.PrivateFormat = serialization.PrivateFormat.TraditionalOpenSSL) -> str:
-        return self._key.private_bytes(serialization.Encoding.PEM, form, serialization.NoEncryption()).decode()
+        return self._key.private_bytes(
+            serialization.Encoding.PEM, form, serialization.NoEncryption()
+        ).decode()
 
     def seal(self, plain: bytes) -> bytes:
         key, nonce = os.urandom(32), os.urandom(12)
@@ -66,7 +70,13 @@ class Centauri(StandIn):
     def listed(self, key_id: str, channel: str) -> list[dict[str, object]]:
         with self.lock:
             return [
-                {"id": id, "channel": channel, "pubKeyID": key_id, "size": len(envelope), "createdAt": created}
+                {
+                    "id": id,
+                    "channel": channel,
+                    "pubKeyID": key_id,
+                    "size": len(envelope),
+                    "createdAt": created,
+                }
                 for (*where, id), (created, envelope) in sorted(self.messages.items())
                 if where == [key_id, _stored(channel)]
             ]

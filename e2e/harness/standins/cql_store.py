@@ -84,7 +84,9 @@ def plan(query: str, tables: dict[str, Table], keyspace: str) -> Plan:
     if not table:
         raise CqlError(INVALID, f"table {parts['table']} does not exist")
     names, terms = (re.findall(r"[^,\s]+", parts.get(part, "")) for part in ("names", "terms"))
-    changes, conditions = (re.findall(r"(\w+) ?= ?(\?|\d+|'[^']*')", parts.get(part, "")) for part in ("set", "where"))
+    changes, conditions = (
+        re.findall(r"(\w+) ?= ?(\?|\d+|'[^']*')", parts.get(part, "")) for part in ("set", "where")
+    )
     for name in names + [name for name, _ in changes + conditions]:
         if name not in table.columns and name != "count(*)":
             raise CqlError(INVALID, f"Undefined column name {name}")

@@ -102,7 +102,9 @@ def test_a_frozen_worker_loses_its_job_to_another(procx: Procx, stream: NatsQueu
 def test_a_job_runs_once_over_a_restart_longer_than_its_lease(procx: Procx, ledger: Ledger) -> None:
     with Nats() as server:
         procx.run("send", *flags(server), "during")
-        worker = procx.start(*flags(server), "-daemon", "-concurrency", 2, "-lease", "2s", *ledger.gated_job())
+        worker = procx.start(
+            *flags(server), "-daemon", "-concurrency", 2, "-lease", "2s", *ledger.gated_job()
+        )
         ledger.wait_for_starts(1)
         server.stop()
         worker.wait_for_log("failures=4")
@@ -141,7 +143,9 @@ class Nkey:
         self._key = Ed25519PrivateKey.generate()
         prefix = (ord(role) - ord("A")) << 3
         self.public = self._encode(bytes([prefix]) + self._key.public_key().public_bytes_raw())
-        self.seed = self._encode(bytes([144 | prefix >> 5, (prefix & 31) << 3]) + self._key.private_bytes_raw())
+        self.seed = self._encode(
+            bytes([144 | prefix >> 5, (prefix & 31) << 3]) + self._key.private_bytes_raw()
+        )
 
     def issue(self, subject: "Nkey", kind: str, **claims: object) -> str:
         def part(data: bytes) -> str:
@@ -186,7 +190,9 @@ def test_a_jwt_signs_in_from_one_file_or_two(procx: Procx, ledger: Ledger, tmp_p
     (tmp_path / "user.nk").write_text(user.seed)
     blocks = {"NATS USER JWT": jwt, "USER NKEY SEED": user.seed}
     (tmp_path / "user.creds").write_text(
-        "".join(f"-----BEGIN {name}-----\n{text}\n------END {name}------\n\n" for name, text in blocks.items())
+        "".join(
+            f"-----BEGIN {name}-----\n{text}\n------END {name}------\n\n" for name, text in blocks.items()
+        )
     )
     with Nats(f"--config={tmp_path}/nats.conf") as server:
         procx.run("send", *flags(server), "-nats-creds-file", "user.creds", "job")
@@ -198,7 +204,12 @@ def test_tls_with_a_private_authority_and_a_client_certificate(
     procx: Procx, certificates: Certificates, ledger: Ledger
 ) -> None:
     authority = ["-nats-tls-ca-file", certificates.ca]
-    identity = ["-nats-tls-cert-file", certificates.client_cert, "-nats-tls-key-file", certificates.client_key]
+    identity = [
+        "-nats-tls-cert-file",
+        certificates.client_cert,
+        "-nats-tls-key-file",
+        certificates.client_key,
+    ]
     with Nats(tls=certificates, require_client_cert=True) as server:
         procx.run("send", *flags(server), *authority, *identity, "job")
         assert procx.run(*flags(server), *authority, *ledger.job(), check=False).returncode == 1

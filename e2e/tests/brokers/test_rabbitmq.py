@@ -20,7 +20,9 @@ def test_a_missing_queue_is_declared_durable(procx: Procx, rabbit: Classic) -> N
     flags = ["-rabbitmq-url", url, "-rabbitmq-queue", rabbit.key, "-driver", "rabbitmq"]
     assert Client(procx, rabbit).stat()["waiting"] == 0
     worker = procx.start(*flags, "bash", "-c", "echo the payload is: $PROCX_PAYLOAD")
-    wait_until(lambda: rabbit.connection.channel().queue_declare(rabbit.key, passive=True), ignoring=Exception)
+    wait_until(
+        lambda: rabbit.connection.channel().queue_declare(rabbit.key, passive=True), ignoring=Exception
+    )
     rabbit.channel.queue_declare(rabbit.key, durable=True)
     rabbit.put("hello")
     assert worker.wait() == 0

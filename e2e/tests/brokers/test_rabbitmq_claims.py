@@ -56,7 +56,9 @@ def test_a_job_outlasts_the_consumer_timeout_even_while_stopping(
 
 
 @pytest.mark.usefixtures("watchful")
-def test_a_running_daemon_is_free_of_the_consumer_timeout(procx: Procx, rabbit: Classic, ledger: Ledger) -> None:
+def test_a_running_daemon_is_free_of_the_consumer_timeout(
+    procx: Procx, rabbit: Classic, ledger: Ledger
+) -> None:
     with_timeout(rabbit)
     worker = Client(procx, rabbit).daemon(*ledger.job("sleep 4"))
     ledger.wait_for_ends(1)

@@ -1,8 +1,6 @@
 """-result and send -await."""
 
 import hashlib
-import json
-import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -77,7 +75,9 @@ def test_both_places_get_their_own_result_and_the_key_comes_first(
 ) -> None:
     out = f"{rabbit.key}.out"
     rabbit.put("job")
-    job = ledger.job('printf short; printf long >"$PROCX_JOB_RESULT_FILE"; until [ -e gate ]; do sleep 0.1; done')
+    job = ledger.job(
+        'printf short; printf long >"$PROCX_JOB_RESULT_FILE"; until [ -e gate ]; do sleep 0.1; done'
+    )
     with Proxy(redis_server.port) as proxy:
         result = f"destination=both,rabbitmq-queue={out},redis-host={proxy.address},expires=2m"
         worker = Client(procx, rabbit).daemon("-result", result, *job)
@@ -130,7 +130,9 @@ def test_wrong_credentials_for_results_take_no_job(procx: Procx, jobs: RedisList
 def test_an_oversized_result_fails_the_job(procx: Procx, jobs: RedisList, stream: NatsQueue) -> None:
     client = Client(procx, jobs)
     jobs.put(str((16 << 20) + 1), str(2 << 20))
-    client.drain("-result", as_endpoint(stream.flags()), "sh", "-c", "head -c $PROCX_PAYLOAD /dev/zero", check=False)
+    client.drain(
+        "-result", as_endpoint(stream.flags()), "sh", "-c", "head -c $PROCX_PAYLOAD /dev/zero", check=False
+    )
     ours, the_servers = (letter["error"] for letter in client.dead())
     assert ours == "the result is over the limit of 16 MiB"
     assert "max_payload" in the_servers
@@ -143,7 +145,9 @@ def test_a_stream_handlers_results_are_delivered_and_encoded(procx: Procx, jobs:
     handler = ["sed", "-u", r's/"attempt":[0-9]*,"payload"/"ok":true,"result"/']
     result = ["-result", f"redis-key={jobs.key}.out"]
     client.drain("-codec", "base64", "-handler", "stream", "-pipeline", 8, *result, *handler)
-    taken = procx.run(*jobs.flags(), "-redis-key", f"{jobs.key}.out", "-codec=base64", "-drain", "printenv", "PROCX_PAYLOAD")
+    taken = procx.run(
+        *jobs.flags(), "-redis-key", f"{jobs.key}.out", "-codec=base64", "-drain", "printenv", "PROCX_PAYLOAD"
+    )
     assert sorted(taken.stdout.decode().split()) == names(50)
 
 
@@ -166,8 +170,12 @@ def test_await_prints_the_result_even_an_empty_one(procx: Procx, jobs: RedisList
     assert client.command("send", "-await", *TO_KEY, input="") == ""
 
 
-@pytest.mark.parametrize("source", ["jobs", "stream", pytest.param("rabbit", marks=pytest.mark.xdist_group("rabbitmq"))])
-def test_awaiting_senders_share_a_queue_of_results(procx: Procx, request: pytest.FixtureRequest, source: str) -> None:
+@pytest.mark.parametrize(
+    "source", ["jobs", "stream", pytest.param("rabbit", marks=pytest.mark.xdist_group("rabbitmq"))]
+)
+def test_awaiting_senders_share_a_queue_of_results(
+    procx: Procx, request: pytest.FixtureRequest, source: str
+) -> None:
     queue = request.getfixturevalue(source)
     setting = {"jobs": "redis-key", "stream": "nats-subject", "rabbit": "rabbitmq-queue"}[source]
     result = ["-result", f"{setting}={queue.key}.out"]

@@ -37,7 +37,9 @@ class Site:
         self.channel = self.connection.channel()
 
     def write(self, configuration: dict[str, Any]) -> str:
-        (self.procx.folder / "jobs.json").write_text(json.dumps({**self.servers, **configuration}, indent="\t"))
+        (self.procx.folder / "jobs.json").write_text(
+            json.dumps({**self.servers, **configuration}, indent="\t")
+        )
         return "jobs.json"
 
     def up(self, configuration: dict[str, Any], *flags: object) -> Process:
@@ -48,7 +50,9 @@ class Site:
     def wait_for_consumers(self, *queues: str) -> None:
         def consumed() -> bool:
             with self.connection.channel() as channel:
-                return all(channel.queue_declare(queue, passive=True).method.consumer_count for queue in queues)
+                return all(
+                    channel.queue_declare(queue, passive=True).method.consumer_count for queue in queues
+                )
 
         wait_until(consumed, "the jobs to start", ignoring=pika.exceptions.ChannelClosedByBroker)
 
@@ -60,7 +64,9 @@ class Site:
         return wait_until(lambda: (got := self.channel.basic_get(self._inbox, auto_ack=True))[0] and got)
 
     def publish(self, name: str, body: str, message_id: str | None = None, exchange: str = "main") -> None:
-        self.channel.basic_publish(exchange, name, body, pika.BasicProperties(type=name, message_id=message_id))
+        self.channel.basic_publish(
+            exchange, name, body, pika.BasicProperties(type=name, message_id=message_id)
+        )
 
 
 @pytest.fixture
@@ -101,7 +107,9 @@ def test_the_publish_configuration(site: Site) -> None:
 
 @pytest.mark.parametrize("destination", ["redis", "both"])
 def test_the_built_in_echo_stores_its_result(site: Site, destination: str) -> None:
-    configuration = echo_configuration(worker="echo", publish="myresult", destination=destination, expires="3d")
+    configuration = echo_configuration(
+        worker="echo", publish="myresult", destination=destination, expires="3d"
+    )
     configuration["queues"]["echo"]["routing"] = "echo"
     worker = site.up(configuration)
     site.listen("myresult")
@@ -123,7 +131,10 @@ def test_every_job_runs_in_one_process_and_stops_safely(site: Site, ledger: Ledg
             "outer": {"type": "fanout", "durable": True},
             "main": {"type": "direct", "bind": [{"exchange": "outer"}]},
         },
-        "queues": {name: {"exchange": "main", "routing": name, "private": True} for name in ["echo", "second", "spare"]},
+        "queues": {
+            name: {"exchange": "main", "routing": name, "private": True}
+            for name in ["echo", "second", "spare"]
+        },
         "jobs": {
             "a": {"queue": "echo", "worker": "gated"},
             "b": {"queue": "second", "worker": "gated", "concurrency": 3},
@@ -169,7 +180,10 @@ def test_the_documented_file(site: Site) -> None:
     sender = site.procx.spawn("sh", "-c", command, env=env)
     assert sender.wait() == 0
     assert sender.stdout == "resized cat.png\n"
-    assert wait_until(lambda: site.channel.basic_get("thumbnails-done", auto_ack=True)[2]) == b"resized cat.png\n"
+    assert (
+        wait_until(lambda: site.channel.basic_get("thumbnails-done", auto_ack=True)[2])
+        == b"resized cat.png\n"
+    )
 
 
 def broken(*path: str, value: object) -> str:
@@ -187,7 +201,10 @@ def broken(*path: str, value: object) -> str:
         ("- a list", "must be an object"),
         ("mqurl:amqp://u:hunter2@h: 1", "has no exchanges, queues or jobs"),
         ("queues:\n  q:\n    routing: #\n", "queues.q.routing: is empty; in YAML, write # in quotes"),
-        (broken("jobs", "echo", "queue", value="ecoh"), 'jobs.echo.queue: "ecoh" is not under queues; did you mean echo?'),
+        (
+            broken("jobs", "echo", "queue", value="ecoh"),
+            'jobs.echo.queue: "ecoh" is not under queues; did you mean echo?',
+        ),
         (broken("jobs", "echo", "queue", value=None), "jobs.echo: missing field `queue`"),
         (broken("jobs", "echo", "worker", value="nobody"), 'jobs.echo.worker: "nobody" is not under workers'),
         (broken("jobs", "echo", "expires", value="soon"), "jobs.echo.expires:"),
@@ -202,7 +219,9 @@ def broken(*path: str, value: object) -> str:
     ],
 )
 def test_errors_name_the_place(procx: Procx, tmp_path: Path, text: str, says: str) -> None:
-    (tmp_path / "jobs.yaml").write_text(text if "mqurl" in text else f"{text}\n" + "mqurl: amqp://127.0.0.1:1" * (":" in text))
+    (tmp_path / "jobs.yaml").write_text(
+        text if "mqurl" in text else f"{text}\n" + "mqurl: amqp://127.0.0.1:1" * (":" in text)
+    )
     refused = procx.run("up", "jobs.yaml", check=False)
     assert refused.returncode == 2
     assert "procx: jobs.yaml: " in refused.stderr.decode()

@@ -3,8 +3,8 @@
 import pytest
 
 from harness.cluster.client import Cluster, Namespace
-from tests.cluster.installation import Operator
 from tests.cluster.broker import Broker
+from tests.cluster.installation import Operator
 
 
 @pytest.fixture(scope="session")

@@ -66,7 +66,9 @@ def test_every_rule_has_a_rejected_example() -> None:
 
 
 @pytest.mark.parametrize("path", ["deploy/crds", "deploy/install.yaml"])
-def test_plain_kubectl_apply_takes_the_generated_files(cluster: Cluster, operator: Operator, path: str) -> None:
+def test_plain_kubectl_apply_takes_the_generated_files(
+    cluster: Cluster, operator: Operator, path: str
+) -> None:
     cluster.kubectl("apply", "--dry-run=server", f"--filename={REPOSITORY / path}")
 
 

@@ -7,8 +7,8 @@ import pytest
 
 from harness import wait_until
 from harness.cluster.client import Namespace
-from tests.cluster.installation import Operator
 from tests.cluster.broker import JOB, KILLABLE, Broker, job_variables, redis_list
+from tests.cluster.installation import Operator
 from tests.cluster.resources import PATIENCE, Resource
 
 pytestmark = pytest.mark.xdist_group("cluster-procx")
@@ -18,7 +18,9 @@ SHIELD = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false", "karpenter.
 
 
 def test_a_stock_image_drains_a_queue_while_pods_are_deleted_and_killed(broker: Broker) -> None:
-    procx = broker.procx(replicas=3, concurrency=2, lease="5s", env=job_variables(PAUSE=0.1), podTemplate=KILLABLE)
+    procx = broker.procx(
+        replicas=3, concurrency=2, lease="5s", env=job_variables(PAUSE=0.1), podTemplate=KILLABLE
+    )
     procx.wait_for("Running")
     deleted, killed, _ = procx.pods()
     jobs = [f"job{n}" for n in range(500)]
@@ -95,7 +97,9 @@ def test_drift_is_repaired_and_children_go_with_their_owner(operator: Operator, 
         ["delete", "deployment/jobs"],
     ]:
         namespace.kubectl(*drift)
-        wait_until(lambda: namespace.get("deployment", "jobs")["spec"] == wanted, drift[0], ignoring=TypeError)
+        wait_until(
+            lambda: namespace.get("deployment", "jobs")["spec"] == wanted, drift[0], ignoring=TypeError
+        )
     namespace.kubectl("label", "deployment/jobs", "procx.dev/kind-")
     wait_until(lambda: procx.children("deployments"), "the label to return")
 

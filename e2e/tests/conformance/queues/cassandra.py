@@ -43,7 +43,9 @@ class Cassandra(Queue):
 
     def put(self, *payloads: bytes | str) -> None:
         for payload in payloads:
-            self.cql.execute(f"INSERT INTO procx.{self.key} (id, work) VALUES (?, ?)", [next(self._numbers), payload])
+            self.cql.execute(
+                f"INSERT INTO procx.{self.key} (id, work) VALUES (?, ?)", [next(self._numbers), payload]
+            )
 
     def remaining(self) -> int:
         return len(self.cql.execute(f"SELECT id FROM procx.{self.key}"))

@@ -24,7 +24,11 @@ class Dynamo(Queue):
         attributes = [{"AttributeName": "id", "AttributeType": key_type}, *more.pop("attributes", [])]
         key = [{"AttributeName": "id", "KeyType": "HASH"}]
         self.dynamo.create_table(
-            TableName=table, AttributeDefinitions=attributes, KeySchema=key, BillingMode="PAY_PER_REQUEST", **more
+            TableName=table,
+            AttributeDefinitions=attributes,
+            KeySchema=key,
+            BillingMode="PAY_PER_REQUEST",
+            **more,
         )
         self._tables.append(table)
 
@@ -34,7 +38,12 @@ class Dynamo(Queue):
             self.dynamo.batch_write_item(RequestItems={table: requests})
 
     def connection(self, port: int | None = None) -> list[object]:
-        return ["-driver", "aws-dynamo", "-aws-endpoint", f"http://{self.server.host}:{port or self.server.port}"]
+        return [
+            "-driver",
+            "aws-dynamo",
+            "-aws-endpoint",
+            f"http://{self.server.host}:{port or self.server.port}",
+        ]
 
     def flags(self, port: int | None = None) -> list[object]:
         return [
@@ -48,7 +57,10 @@ class Dynamo(Queue):
     def put(self, *payloads: bytes | str) -> None:
         texts = [payload if isinstance(payload, str) else payload.decode() for payload in payloads]
         ids = (f"item-{number:05}" for number in self._numbers)
-        self.write(self.key, [{"id": {"S": next(ids)}, "job": {"S": text}, "status": {"S": "pending"}} for text in texts])
+        self.write(
+            self.key,
+            [{"id": {"S": next(ids)}, "job": {"S": text}, "status": {"S": "pending"}} for text in texts],
+        )
 
     def remaining(self) -> int:
         return int(self.dynamo.scan(TableName=self.key, Select="COUNT")["Count"])

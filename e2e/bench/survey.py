@@ -135,7 +135,7 @@ def rows() -> Iterator[Row]:
             yield Row(f"backlog/{name}/{depth}", servers, partial(backlog, kind=name, depth=depth))
     for route in ROUTES:
         for size in SIZES:
-            servers = tuple(f"{name.split('-')[0]}_server" for name in route)
+            brokers = tuple(f"{name.split('-')[0]}_server" for name in route)
             yield Row(
-                f"fanout/{'-to-'.join(route)}/{size}", servers, partial(fan_out, route=route, size=size)
+                f"fanout/{'-to-'.join(route)}/{size}", brokers, partial(fan_out, route=route, size=size)
             )

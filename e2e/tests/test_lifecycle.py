@@ -121,9 +121,8 @@ def test_what_a_job_leaves_behind_neither_delays_nor_outlives_it(
     leave = "sleep 300 & echo $! >>left; setsid sh -c 'echo $$ >>left; exec sleep 300' & sleep 0.5"
     worker = client.daemon("sh", "-c", leave)
     client.expect_remaining(0)
-    left = wait_until(
-        lambda: (pids := (tmp_path / "left").read_text().split()) and len(pids) == 2 and pids, "two"
-    )
+    wait_until(lambda: len((tmp_path / "left").read_text().split()) == 2, "two")
+    left = (tmp_path / "left").read_text().split()
     wait_until(lambda: not any(Path("/proc", pid).exists() for pid in left), "both to be killed and reaped")
     assert worker.running
 

@@ -11,7 +11,7 @@ import redis
 
 from harness import free_port, wait_until
 from harness.certificates import Certificates
-from harness.servers.redis import Redis
+from harness.servers.redis import Redis, join_cluster
 from harness.worker import Process, Procx
 from tests.conformance.client import Client
 from tests.conformance.queues.redis import RedisList, RedisStream
@@ -148,15 +148,8 @@ def test_a_worker_follows_a_sentinel_failover(procx: Procx, ledger: Ledger, driv
 @pytest.fixture(scope="module")
 def cluster_nodes() -> Iterator[list[Redis]]:
     with Redis(cluster=True) as first, Redis(cluster=True) as second:
-        first.client().execute_command("CLUSTER ADDSLOTSRANGE", 0, 8191)
-        second.client().execute_command("CLUSTER ADDSLOTSRANGE", 8192, 16383)
-        bus = second.client().config_get("cluster-port")["cluster-port"]
-        first.client().execute_command("CLUSTER MEET", second.host, second.port, bus)
-        nodes = [first, second]
-        wait_until(
-            lambda: all(n.client().cluster("INFO")["cluster_state"] == "ok" for n in nodes), "a cluster"
-        )
-        yield nodes
+        join_cluster(first, second)
+        yield [first, second]
 
 
 @pytest.mark.xdist_group("redis-cluster")

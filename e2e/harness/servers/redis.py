@@ -4,7 +4,7 @@ from typing import Any
 
 import redis
 
-from harness import free_port, tools
+from harness import free_port, tools, wait_until
 from harness.certificates import Certificates
 from harness.servers.base import Server
 
@@ -64,3 +64,13 @@ class Redis(Server):
                 "ssl_keyfile": str(self.tls.client_key),
             }
         return redis.Redis(**defaults | options)
+
+
+def join_cluster(low: Redis, high: Redis) -> None:
+    """Makes a cluster of two servers started with `cluster=True`, each with half of the slots."""
+    low.client().execute_command("CLUSTER ADDSLOTSRANGE", 0, 8191)
+    high.client().execute_command("CLUSTER ADDSLOTSRANGE", 8192, 16383)
+    bus = high.client().config_get("cluster-port")["cluster-port"]
+    low.client().execute_command("CLUSTER MEET", high.host, high.port, bus)
+    nodes = [low.client(), high.client()]
+    wait_until(lambda: all(node.cluster("INFO")["cluster_state"] == "ok" for node in nodes), "a cluster")

@@ -8,7 +8,7 @@ import pytest
 
 from harness import wait_until
 from harness.proxy import Proxy
-from harness.servers.redis import Redis
+from harness.servers.redis import Redis, join_cluster
 from harness.worker import Procx
 from tests.conformance.client import Client
 from tests.conformance.queue import Queue, needs

@@ -32,9 +32,10 @@ class Operator:
         files = sorted(path for path in CHART.rglob("*") if path.is_file())
         build = hashlib.sha256(b"".join(map(Path.read_bytes, files)))
         build.update(str(binary("procx-operator").stat().st_mtime_ns).encode())
-        values = image_values(cluster) | {"pollInterval": "1s", "podLabels": {"build": build.hexdigest()[:8]}}
+        tag = build.hexdigest()[:8]
+        values = image_values(cluster) | {"pollInterval": "1s", "podLabels": {"build": tag}}
         with tools.locked("cluster-operator"):
-            if not operator.namespace.items("pods", f"build={values['podLabels']['build']}"):
+            if not operator.namespace.items("pods", f"build={tag}"):
                 labels = {"pod-security.kubernetes.io/enforce": "restricted"}
                 metadata = {"name": operator.namespace.name, "labels": labels}
                 cluster.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})

@@ -170,7 +170,8 @@ class PostgresSelfClaiming(Keyed, OnPostgres):
     def queries(self) -> dict[str, object]:
         first = f"SELECT id FROM {self.key} WHERE status = $1 ORDER BY id LIMIT 1 FOR UPDATE SKIP LOCKED"
         return super().queries() | {
-            "retrieve_query": f"UPDATE {self.key} SET status = 'running' WHERE id = ({first}) RETURNING id, work",
+            "retrieve_query": f"UPDATE {self.key} SET status = 'running' WHERE id = ({first})"
+            " RETURNING id, work",
             "count_query": f"SELECT count(*) FROM {self.key} WHERE status = 'pending'",
         }
 

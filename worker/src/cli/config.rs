@@ -1,6 +1,6 @@
 //! The file behind `-config`. No error quotes a value, since it may be a password.
 
-use std::{collections::BTreeSet, fs::File, io::Read};
+use std::{collections::BTreeSet, fs::File, io::Read, path::Path};
 
 use procx_crds::flags::Kind;
 use serde::de::{self, Deserialize, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
@@ -15,8 +15,8 @@ const REPEATED: [&str; 2] = ["attr", "id"];
 
 type Settings = Vec<(String, String)>;
 
-/// The file's settings, by flag name.
-pub fn read(catalog: &Catalog, path: &str) -> Result<Settings> {
+/// A YAML or JSON file's bytes, and the document in them.
+pub fn load(path: &Path) -> Result<(Vec<u8>, Value)> {
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes))
@@ -24,8 +24,14 @@ pub fn read(catalog: &Catalog, path: &str) -> Result<Settings> {
     if bytes.len() as u64 > LARGEST_FILE {
         return Err(invalid("is larger than the limit of 1 MiB"));
     }
-    let typed: Value =
+    let document =
         serde_saphyr::from_reader_with_options(&bytes[..], options()).map_err(malformed)?;
+    Ok((bytes, document))
+}
+
+/// The file's settings, by flag name.
+pub fn read(catalog: &Catalog, path: &str) -> Result<Settings> {
+    let (bytes, typed) = load(Path::new(path))?;
     match typed {
         Value::Null => return Ok(Vec::new()),
         Value::Object(_) => {}

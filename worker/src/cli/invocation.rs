@@ -58,13 +58,21 @@ impl Invocation {
 
     /// The endpoints of a [`Second`](super::Second), each with the settings written inside it.
     pub fn seconds(&self, flag: &str) -> Result<Vec<(Endpoint, &Flags)>> {
-        let given =
-            self.layer.seconds.get(flag).into_iter().flat_map(|endpoints| endpoints.values());
         let read = |own| match Endpoint::second(own, &self.flags) {
             Ok(endpoint) => Ok((endpoint, own)),
             Err(error) => Err(Error::from(error).context(format_args!("in -{flag}"))),
         };
-        given.filter(|own| !own.is_empty()).map(read).collect()
+        self.written(flag).map(read).collect()
+    }
+
+    /// What is written inside a second endpoint that need not name a queue.
+    pub fn second_flags(&self, flag: &str) -> Option<&Flags> {
+        self.written(flag).last()
+    }
+
+    fn written(&self, flag: &str) -> impl Iterator<Item = &Flags> {
+        let given = self.layer.seconds.get(flag).into_iter().flat_map(|each| each.values());
+        given.filter(|own| !own.is_empty())
     }
 
     pub fn second(&self, flag: &str) -> Result<Option<Endpoint>> {

@@ -1,7 +1,7 @@
 """Installs the programs that the tests run into a cache folder shared by all checkouts.
 
-Each is installed on first use. `python -m harness.tools [NAME...]` installs them ahead of time,
-and `python -m harness.tools --run NAME PROGRAM ARGS...` runs one.
+Each is installed on first use. `python -m harness.tools NAME PROGRAM ARGS...` runs a program with
+the environment of that name on PATH.
 """
 
 import asyncio
@@ -28,7 +28,8 @@ CONDA = {
     "kubernetes-clients": ["kubernetes-client 1.34.*", "kubernetes-helm 4.2.*"],
     "kubernetes-node": ["kubernetes-server 1.34.*", "kubernetes-node 1.34.*", "etcd 3.4.*", "coredns 1.8.*"],
     "prometheus": ["prometheus 2.34.*"],
-    "linters": ["shellcheck 0.11.*", "actionlint 1.7.*"],
+    "nodejs": ["nodejs 22.*"],
+    "linters": ["shellcheck 0.11.*", "actionlint 1.7.*", "biome 2.4.*"],
 }
 
 
@@ -124,8 +125,5 @@ def system_program(name: str, package: str | None = None) -> list[str]:
 
 
 if __name__ == "__main__":
-    if sys.argv[1:2] == ["--run"]:
-        os.environ["PATH"] = f"{conda(sys.argv[2])}:{os.environ['PATH']}"
-        os.execvp(sys.argv[3], sys.argv[3:])
-    for environment in sys.argv[1:] or CONDA:
-        conda(environment)
+    os.environ["PATH"] = f"{conda(sys.argv[1])}:{os.environ['PATH']}"
+    os.execvp(sys.argv[2], sys.argv[2:])

@@ -59,7 +59,16 @@ spec:
                     x-kubernetes-validations:
                     - message: claimsTable needs keyPath
                       rule: "!has(self.claimsTable) || has(self.keyPath)"
-                  awsSqs: {properties: {endpoint: {type: string}, loadConfig: {default: false, type: boolean}, queueUrl: {minLength: 1, type: string}, region: {type: string}, roleArn: {type: string}}, required: [queueUrl], type: object}
+                  awsSqs:
+                    properties:
+                      endpoint: {type: string}
+                      loadConfig: {default: false, type: boolean}
+                      queueUrl: {minLength: 1, type: string}
+                      region: {type: string}
+                      roleArn: {type: string}
+                      visibilityLimit: {default: 12h, maxLength: 32, pattern: "^([0-9]{1,9}(\\.[0-9]{1,3})?(ns|us|ms|s|m|h|d))+$", type: string}
+                    required: [queueUrl]
+                    type: object
                   cassandra:
                     properties:
                       acceptDuplicates: {default: false, type: boolean}
@@ -101,7 +110,7 @@ spec:
                     x-kubernetes-validations:
                     - message: give either key or keyBase64
                       rule: has(self.key) != has(self.keyBase64)
-                  gcpPubsub: {properties: {projectId: {type: string}, subscription: {type: string}, topic: {type: string}}, type: object}
+                  gcpPubsub: {properties: {endpoint: {type: string}, projectId: {type: string}, subscription: {type: string}, topic: {type: string}}, type: object, x-kubernetes-validations: [{message: needs a subscription or a topic, rule: has(self.subscription) || has(self.topic)}]}
                   local: {type: object}
                   mongodb:
                     properties:
@@ -110,6 +119,7 @@ spec:
                       clearQuery: {type: string}
                       collection: {minLength: 1, type: string}
                       countQuery: {type: string}
+                      dataPath: {type: string}
                       database: {type: string}
                       enableTls: {default: false, type: boolean}
                       failQuery: {type: string}
@@ -1142,7 +1152,16 @@ spec:
                         x-kubernetes-validations:
                         - message: claimsTable needs keyPath
                           rule: "!has(self.claimsTable) || has(self.keyPath)"
-                      awsSqs: {properties: {endpoint: {type: string}, loadConfig: {default: false, type: boolean}, queueUrl: {minLength: 1, type: string}, region: {type: string}, roleArn: {type: string}}, required: [queueUrl], type: object}
+                      awsSqs:
+                        properties:
+                          endpoint: {type: string}
+                          loadConfig: {default: false, type: boolean}
+                          queueUrl: {minLength: 1, type: string}
+                          region: {type: string}
+                          roleArn: {type: string}
+                          visibilityLimit: {default: 12h, maxLength: 32, pattern: "^([0-9]{1,9}(\\.[0-9]{1,3})?(ns|us|ms|s|m|h|d))+$", type: string}
+                        required: [queueUrl]
+                        type: object
                       cassandra:
                         properties:
                           acceptDuplicates: {default: false, type: boolean}
@@ -1184,7 +1203,7 @@ spec:
                         x-kubernetes-validations:
                         - message: give either key or keyBase64
                           rule: has(self.key) != has(self.keyBase64)
-                      gcpPubsub: {properties: {projectId: {type: string}, subscription: {type: string}, topic: {type: string}}, type: object}
+                      gcpPubsub: {properties: {endpoint: {type: string}, projectId: {type: string}, subscription: {type: string}, topic: {type: string}}, type: object, x-kubernetes-validations: [{message: needs a subscription or a topic, rule: has(self.subscription) || has(self.topic)}]}
                       local: {type: object}
                       mongodb:
                         properties:
@@ -1193,6 +1212,7 @@ spec:
                           clearQuery: {type: string}
                           collection: {minLength: 1, type: string}
                           countQuery: {type: string}
+                          dataPath: {type: string}
                           database: {type: string}
                           enableTls: {default: false, type: boolean}
                           failQuery: {type: string}
@@ -1470,9 +1490,9 @@ spec:
                       failQuery: {description: "The statement to run when an attempt has failed. {{key}} is the item's key.", type: string}
                       keyPath: {description: "Where an item's key is, such as id.S.", type: string}
                       loadConfig: {default: false, description: Take the region from ~/.aws/config too., type: boolean}
-                      region: {description: The region., type: string}
+                      region: {description: "The region. The default is AWS_REGION, then us-east-1. An SQS queue's URL names its own.", type: string}
                       retrieveQuery: {description: The PartiQL query that finds jobs., minLength: 1, type: string}
-                      roleArn: {description: A role to assume., type: string}
+                      roleArn: {description: A role to assume. Its credentials are refreshed before they expire., type: string}
                       table: {description: The table's name. The queries decide which table is used; this only goes into the default claim scope., type: string}
                     required: [retrieveQuery]
                     type: object
@@ -1485,8 +1505,9 @@ spec:
                       endpoint: {description: "A URL to call in place of AWS, such as an emulator's.", type: string}
                       loadConfig: {default: false, description: Take the region from ~/.aws/config too., type: boolean}
                       queueUrl: {description: The queue's URL., minLength: 1, type: string}
-                      region: {description: The region., type: string}
-                      roleArn: {description: A role to assume., type: string}
+                      region: {description: "The region. The default is AWS_REGION, then us-east-1. An SQS queue's URL names its own.", type: string}
+                      roleArn: {description: A role to assume. Its credentials are refreshed before they expire., type: string}
+                      visibilityLimit: {default: 12h, description: How long after its receipt a message can be kept hidden. A job is stopped just before. Change it only for a compatible service whose limit is not that of SQS., maxLength: 32, pattern: "^([0-9]{1,9}(\\.[0-9]{1,3})?(ns|us|ms|s|m|h|d))+$", type: string}
                     required: [queueUrl]
                     type: object
                   cassandra:
@@ -1532,7 +1553,17 @@ spec:
                     x-kubernetes-validations:
                     - message: give either key or keyBase64
                       rule: has(self.key) != has(self.keyBase64)
-                  gcpPubsub: {description: A Pub/Sub subscription or topic., properties: {projectId: {description: The project., type: string}, subscription: {description: The subscription to take jobs from., type: string}, topic: {description: The topic to send to., type: string}}, type: object}
+                  gcpPubsub:
+                    description: A Pub/Sub subscription or topic.
+                    properties:
+                      endpoint: {description: "A URL to call in place of pubsub.googleapis.com or PUBSUB_EMULATOR_HOST, such as a regional endpoint. An http:// one is given no credentials.", type: string}
+                      projectId: {description: The project of a subscription or topic that is not named in full., type: string}
+                      subscription: {description: "The subscription to take jobs from: NAME or projects/PROJECT/subscriptions/NAME.", type: string}
+                      topic: {description: "The topic to send to: NAME or projects/PROJECT/topics/NAME.", type: string}
+                    type: object
+                    x-kubernetes-validations:
+                    - message: needs a subscription or a topic
+                      rule: has(self.subscription) || has(self.topic)
                   local: {description: "One job, whose payload is the variable PROCX_PAYLOAD.", type: object}
                   mongodb:
                     description: Documents of a MongoDB collection.
@@ -1542,6 +1573,7 @@ spec:
                       clearQuery: {description: "The database command to run when a job has succeeded. {{key}} is the document's _id.", type: string}
                       collection: {description: The collection., minLength: 1, type: string}
                       countQuery: {description: "A filter whose matches are the number of jobs, in place of the retrieve query's.", type: string}
+                      dataPath: {description: "The field that is the payload, such as job.input; the whole document if not given.", type: string}
                       database: {description: The database., type: string}
                       enableTls: {default: false, description: Connect with TLS. Any of the TLS files implies it., type: boolean}
                       failQuery: {description: "The database command to run when an attempt has failed. {{key}} is the document's _id.", type: string}
@@ -3495,9 +3527,9 @@ spec:
                       failQuery: {description: "The statement to run when an attempt has failed. {{key}} is the item's key.", type: string}
                       keyPath: {description: "Where an item's key is, such as id.S.", type: string}
                       loadConfig: {default: false, description: Take the region from ~/.aws/config too., type: boolean}
-                      region: {description: The region., type: string}
+                      region: {description: "The region. The default is AWS_REGION, then us-east-1. An SQS queue's URL names its own.", type: string}
                       retrieveQuery: {description: The PartiQL query that finds jobs., minLength: 1, type: string}
-                      roleArn: {description: A role to assume., type: string}
+                      roleArn: {description: A role to assume. Its credentials are refreshed before they expire., type: string}
                       table: {description: The table's name. The queries decide which table is used; this only goes into the default claim scope., type: string}
                     required: [retrieveQuery]
                     type: object
@@ -3510,8 +3542,9 @@ spec:
                       endpoint: {description: "A URL to call in place of AWS, such as an emulator's.", type: string}
                       loadConfig: {default: false, description: Take the region from ~/.aws/config too., type: boolean}
                       queueUrl: {description: The queue's URL., minLength: 1, type: string}
-                      region: {description: The region., type: string}
-                      roleArn: {description: A role to assume., type: string}
+                      region: {description: "The region. The default is AWS_REGION, then us-east-1. An SQS queue's URL names its own.", type: string}
+                      roleArn: {description: A role to assume. Its credentials are refreshed before they expire., type: string}
+                      visibilityLimit: {default: 12h, description: How long after its receipt a message can be kept hidden. A job is stopped just before. Change it only for a compatible service whose limit is not that of SQS., maxLength: 32, pattern: "^([0-9]{1,9}(\\.[0-9]{1,3})?(ns|us|ms|s|m|h|d))+$", type: string}
                     required: [queueUrl]
                     type: object
                   cassandra:
@@ -3557,7 +3590,17 @@ spec:
                     x-kubernetes-validations:
                     - message: give either key or keyBase64
                       rule: has(self.key) != has(self.keyBase64)
-                  gcpPubsub: {description: A Pub/Sub subscription or topic., properties: {projectId: {description: The project., type: string}, subscription: {description: The subscription to take jobs from., type: string}, topic: {description: The topic to send to., type: string}}, type: object}
+                  gcpPubsub:
+                    description: A Pub/Sub subscription or topic.
+                    properties:
+                      endpoint: {description: "A URL to call in place of pubsub.googleapis.com or PUBSUB_EMULATOR_HOST, such as a regional endpoint. An http:// one is given no credentials.", type: string}
+                      projectId: {description: The project of a subscription or topic that is not named in full., type: string}
+                      subscription: {description: "The subscription to take jobs from: NAME or projects/PROJECT/subscriptions/NAME.", type: string}
+                      topic: {description: "The topic to send to: NAME or projects/PROJECT/topics/NAME.", type: string}
+                    type: object
+                    x-kubernetes-validations:
+                    - message: needs a subscription or a topic
+                      rule: has(self.subscription) || has(self.topic)
                   local: {description: "One job, whose payload is the variable PROCX_PAYLOAD.", type: object}
                   mongodb:
                     description: Documents of a MongoDB collection.
@@ -3567,6 +3610,7 @@ spec:
                       clearQuery: {description: "The database command to run when a job has succeeded. {{key}} is the document's _id.", type: string}
                       collection: {description: The collection., minLength: 1, type: string}
                       countQuery: {description: "A filter whose matches are the number of jobs, in place of the retrieve query's.", type: string}
+                      dataPath: {description: "The field that is the payload, such as job.input; the whole document if not given.", type: string}
                       database: {description: The database., type: string}
                       enableTls: {default: false, description: Connect with TLS. Any of the TLS files implies it., type: boolean}
                       failQuery: {description: "The database command to run when an attempt has failed. {{key}} is the document's _id.", type: string}
@@ -3938,7 +3982,16 @@ spec:
                     x-kubernetes-validations:
                     - message: claimsTable needs keyPath
                       rule: "!has(self.claimsTable) || has(self.keyPath)"
-                  awsSqs: {properties: {endpoint: {type: string}, loadConfig: {default: false, type: boolean}, queueUrl: {minLength: 1, type: string}, region: {type: string}, roleArn: {type: string}}, required: [queueUrl], type: object}
+                  awsSqs:
+                    properties:
+                      endpoint: {type: string}
+                      loadConfig: {default: false, type: boolean}
+                      queueUrl: {minLength: 1, type: string}
+                      region: {type: string}
+                      roleArn: {type: string}
+                      visibilityLimit: {default: 12h, maxLength: 32, pattern: "^([0-9]{1,9}(\\.[0-9]{1,3})?(ns|us|ms|s|m|h|d))+$", type: string}
+                    required: [queueUrl]
+                    type: object
                   cassandra:
                     properties:
                       acceptDuplicates: {default: false, type: boolean}
@@ -3980,7 +4033,7 @@ spec:
                     x-kubernetes-validations:
                     - message: give either key or keyBase64
                       rule: has(self.key) != has(self.keyBase64)
-                  gcpPubsub: {properties: {projectId: {type: string}, subscription: {type: string}, topic: {type: string}}, type: object}
+                  gcpPubsub: {properties: {endpoint: {type: string}, projectId: {type: string}, subscription: {type: string}, topic: {type: string}}, type: object, x-kubernetes-validations: [{message: needs a subscription or a topic, rule: has(self.subscription) || has(self.topic)}]}
                   local: {type: object}
                   mongodb:
                     properties:
@@ -3989,6 +4042,7 @@ spec:
                       clearQuery: {type: string}
                       collection: {minLength: 1, type: string}
                       countQuery: {type: string}
+                      dataPath: {type: string}
                       database: {type: string}
                       enableTls: {default: false, type: boolean}
                       failQuery: {type: string}
@@ -5045,9 +5099,9 @@ spec:
                       failQuery: {description: "The statement to run when an attempt has failed. {{key}} is the item's key.", type: string}
                       keyPath: {description: "Where an item's key is, such as id.S.", type: string}
                       loadConfig: {default: false, description: Take the region from ~/.aws/config too., type: boolean}
-                      region: {description: The region., type: string}
+                      region: {description: "The region. The default is AWS_REGION, then us-east-1. An SQS queue's URL names its own.", type: string}
                       retrieveQuery: {description: The PartiQL query that finds jobs., minLength: 1, type: string}
-                      roleArn: {description: A role to assume., type: string}
+                      roleArn: {description: A role to assume. Its credentials are refreshed before they expire., type: string}
                       table: {description: The table's name. The queries decide which table is used; this only goes into the default claim scope., type: string}
                     required: [retrieveQuery]
                     type: object
@@ -5060,8 +5114,9 @@ spec:
                       endpoint: {description: "A URL to call in place of AWS, such as an emulator's.", type: string}
                       loadConfig: {default: false, description: Take the region from ~/.aws/config too., type: boolean}
                       queueUrl: {description: The queue's URL., minLength: 1, type: string}
-                      region: {description: The region., type: string}
-                      roleArn: {description: A role to assume., type: string}
+                      region: {description: "The region. The default is AWS_REGION, then us-east-1. An SQS queue's URL names its own.", type: string}
+                      roleArn: {description: A role to assume. Its credentials are refreshed before they expire., type: string}
+                      visibilityLimit: {default: 12h, description: How long after its receipt a message can be kept hidden. A job is stopped just before. Change it only for a compatible service whose limit is not that of SQS., maxLength: 32, pattern: "^([0-9]{1,9}(\\.[0-9]{1,3})?(ns|us|ms|s|m|h|d))+$", type: string}
                     required: [queueUrl]
                     type: object
                   cassandra:
@@ -5107,7 +5162,17 @@ spec:
                     x-kubernetes-validations:
                     - message: give either key or keyBase64
                       rule: has(self.key) != has(self.keyBase64)
-                  gcpPubsub: {description: A Pub/Sub subscription or topic., properties: {projectId: {description: The project., type: string}, subscription: {description: The subscription to take jobs from., type: string}, topic: {description: The topic to send to., type: string}}, type: object}
+                  gcpPubsub:
+                    description: A Pub/Sub subscription or topic.
+                    properties:
+                      endpoint: {description: "A URL to call in place of pubsub.googleapis.com or PUBSUB_EMULATOR_HOST, such as a regional endpoint. An http:// one is given no credentials.", type: string}
+                      projectId: {description: The project of a subscription or topic that is not named in full., type: string}
+                      subscription: {description: "The subscription to take jobs from: NAME or projects/PROJECT/subscriptions/NAME.", type: string}
+                      topic: {description: "The topic to send to: NAME or projects/PROJECT/topics/NAME.", type: string}
+                    type: object
+                    x-kubernetes-validations:
+                    - message: needs a subscription or a topic
+                      rule: has(self.subscription) || has(self.topic)
                   local: {description: "One job, whose payload is the variable PROCX_PAYLOAD.", type: object}
                   mongodb:
                     description: Documents of a MongoDB collection.
@@ -5117,6 +5182,7 @@ spec:
                       clearQuery: {description: "The database command to run when a job has succeeded. {{key}} is the document's _id.", type: string}
                       collection: {description: The collection., minLength: 1, type: string}
                       countQuery: {description: "A filter whose matches are the number of jobs, in place of the retrieve query's.", type: string}
+                      dataPath: {description: "The field that is the payload, such as job.input; the whole document if not given.", type: string}
                       database: {description: The database., type: string}
                       enableTls: {default: false, description: Connect with TLS. Any of the TLS files implies it., type: boolean}
                       failQuery: {description: "The database command to run when an attempt has failed. {{key}} is the document's _id.", type: string}
@@ -5406,7 +5472,16 @@ spec:
                       x-kubernetes-validations:
                       - message: claimsTable needs keyPath
                         rule: "!has(self.claimsTable) || has(self.keyPath)"
-                    awsSqs: {properties: {endpoint: {type: string}, loadConfig: {default: false, type: boolean}, queueUrl: {minLength: 1, type: string}, region: {type: string}, roleArn: {type: string}}, required: [queueUrl], type: object}
+                    awsSqs:
+                      properties:
+                        endpoint: {type: string}
+                        loadConfig: {default: false, type: boolean}
+                        queueUrl: {minLength: 1, type: string}
+                        region: {type: string}
+                        roleArn: {type: string}
+                        visibilityLimit: {default: 12h, maxLength: 32, pattern: "^([0-9]{1,9}(\\.[0-9]{1,3})?(ns|us|ms|s|m|h|d))+$", type: string}
+                      required: [queueUrl]
+                      type: object
                     cassandra:
                       properties:
                         acceptDuplicates: {default: false, type: boolean}
@@ -5448,7 +5523,7 @@ spec:
                       x-kubernetes-validations:
                       - message: give either key or keyBase64
                         rule: has(self.key) != has(self.keyBase64)
-                    gcpPubsub: {properties: {projectId: {type: string}, subscription: {type: string}, topic: {type: string}}, type: object}
+                    gcpPubsub: {properties: {endpoint: {type: string}, projectId: {type: string}, subscription: {type: string}, topic: {type: string}}, type: object, x-kubernetes-validations: [{message: needs a subscription or a topic, rule: has(self.subscription) || has(self.topic)}]}
                     local: {type: object}
                     maxLength: {type: integer, minimum: 1.0}
                     mongodb:
@@ -5458,6 +5533,7 @@ spec:
                         clearQuery: {type: string}
                         collection: {minLength: 1, type: string}
                         countQuery: {type: string}
+                        dataPath: {type: string}
                         database: {type: string}
                         enableTls: {default: false, type: boolean}
                         failQuery: {type: string}
@@ -6481,7 +6557,7 @@ apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:
   name: procx-operator
-  namespace: procx-system
+  namespace: "procx-system"
   labels:
     app.kubernetes.io/name: procx-operator
     app.kubernetes.io/instance: "procx"
@@ -6499,7 +6575,7 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: procx-operator
-  namespace: procx-system
+  namespace: "procx-system"
   labels:
     app.kubernetes.io/name: procx-operator
     app.kubernetes.io/instance: "procx"
@@ -6561,7 +6637,7 @@ rules:
     verbs: [get, list, watch]
 ---
 # Source: procx/templates/rbac.yaml
-# Whoever has edit may create Deployments and CronJobs already, so this grants nothing new.
+# Whoever has edit may create Deployments and CronJobs already. ScaledObjects come with this.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -6591,14 +6667,14 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: procx-operator-procx-system}
 subjects:
-  - {kind: ServiceAccount, name: procx-operator, namespace: procx-system}
+  - {kind: ServiceAccount, name: procx-operator, namespace: "procx-system"}
 ---
 # Source: procx/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: procx-operator-election
-  namespace: procx-system
+  namespace: "procx-system"
   labels:
     app.kubernetes.io/name: procx-operator
     app.kubernetes.io/instance: "procx"
@@ -6619,21 +6695,21 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   name: procx-operator-election
-  namespace: procx-system
+  namespace: "procx-system"
   labels:
     app.kubernetes.io/name: procx-operator
     app.kubernetes.io/instance: "procx"
     app.kubernetes.io/version: "0.1.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: procx-operator-election}
 subjects:
-  - {kind: ServiceAccount, name: procx-operator, namespace: procx-system}
+  - {kind: ServiceAccount, name: procx-operator, namespace: "procx-system"}
 ---
 # Source: procx/templates/deployment.yaml
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: procx-operator
-  namespace: procx-system
+  namespace: "procx-system"
   labels:
     app.kubernetes.io/name: procx-operator
     app.kubernetes.io/instance: "procx"

@@ -827,9 +827,9 @@ spec:
                       failQuery: {description: "The statement to run when an attempt has failed. {{key}} is the item's key.", type: string}
                       keyPath: {description: "Where an item's key is, such as id.S.", type: string}
                       loadConfig: {default: false, description: Take the region from ~/.aws/config too., type: boolean}
-                      region: {description: The region., type: string}
+                      region: {description: "The region. The default is AWS_REGION, then us-east-1. An SQS queue's URL names its own.", type: string}
                       retrieveQuery: {description: The PartiQL query that finds jobs., minLength: 1, type: string}
-                      roleArn: {description: A role to assume., type: string}
+                      roleArn: {description: A role to assume. Its credentials are refreshed before they expire., type: string}
                       table: {description: The table's name. The queries decide which table is used; this only goes into the default claim scope., type: string}
                     required: [retrieveQuery]
                     type: object
@@ -842,8 +842,9 @@ spec:
                       endpoint: {description: "A URL to call in place of AWS, such as an emulator's.", type: string}
                       loadConfig: {default: false, description: Take the region from ~/.aws/config too., type: boolean}
                       queueUrl: {description: The queue's URL., minLength: 1, type: string}
-                      region: {description: The region., type: string}
-                      roleArn: {description: A role to assume., type: string}
+                      region: {description: "The region. The default is AWS_REGION, then us-east-1. An SQS queue's URL names its own.", type: string}
+                      roleArn: {description: A role to assume. Its credentials are refreshed before they expire., type: string}
+                      visibilityLimit: {default: 12h, description: How long after its receipt a message can be kept hidden. A job is stopped just before. Change it only for a compatible service whose limit is not that of SQS., maxLength: 32, pattern: "^([0-9]{1,9}(\\.[0-9]{1,3})?(ns|us|ms|s|m|h|d))+$", type: string}
                     required: [queueUrl]
                     type: object
                   cassandra:
@@ -889,7 +890,17 @@ spec:
                     x-kubernetes-validations:
                     - message: give either key or keyBase64
                       rule: has(self.key) != has(self.keyBase64)
-                  gcpPubsub: {description: A Pub/Sub subscription or topic., properties: {projectId: {description: The project., type: string}, subscription: {description: The subscription to take jobs from., type: string}, topic: {description: The topic to send to., type: string}}, type: object}
+                  gcpPubsub:
+                    description: A Pub/Sub subscription or topic.
+                    properties:
+                      endpoint: {description: "A URL to call in place of pubsub.googleapis.com or PUBSUB_EMULATOR_HOST, such as a regional endpoint. An http:// one is given no credentials.", type: string}
+                      projectId: {description: The project of a subscription or topic that is not named in full., type: string}
+                      subscription: {description: "The subscription to take jobs from: NAME or projects/PROJECT/subscriptions/NAME.", type: string}
+                      topic: {description: "The topic to send to: NAME or projects/PROJECT/topics/NAME.", type: string}
+                    type: object
+                    x-kubernetes-validations:
+                    - message: needs a subscription or a topic
+                      rule: has(self.subscription) || has(self.topic)
                   local: {description: "One job, whose payload is the variable PROCX_PAYLOAD.", type: object}
                   mongodb:
                     description: Documents of a MongoDB collection.
@@ -899,6 +910,7 @@ spec:
                       clearQuery: {description: "The database command to run when a job has succeeded. {{key}} is the document's _id.", type: string}
                       collection: {description: The collection., minLength: 1, type: string}
                       countQuery: {description: "A filter whose matches are the number of jobs, in place of the retrieve query's.", type: string}
+                      dataPath: {description: "The field that is the payload, such as job.input; the whole document if not given.", type: string}
                       database: {description: The database., type: string}
                       enableTls: {default: false, description: Connect with TLS. Any of the TLS files implies it., type: boolean}
                       failQuery: {description: "The database command to run when an attempt has failed. {{key}} is the document's _id.", type: string}

@@ -4,7 +4,7 @@ apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
   name: {{ include "procx.name" . }}
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ quote .Release.Namespace }}
   labels: {{- include "procx.labels" . | nindent 4 }}
 spec:
   podSelector:
@@ -13,7 +13,7 @@ spec:
   {{- with $policy.monitoringNamespace }}
   ingress:
     - from:
-        - namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: {{ . }}}}
+        - namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: {{ quote . }}}}
       ports: [{port: metrics}]
   {{- end }}
   egress:
@@ -33,7 +33,7 @@ apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
   name: {{ include "procx.clusterName" $ }}-pods
-  namespace: {{ $namespace }}
+  namespace: {{ quote $namespace }}
   labels: {{- include "procx.labels" $ | nindent 4 }}
 spec:
   podSelector: {matchExpressions: [{key: procx.dev/kind, operator: Exists}]}
@@ -41,17 +41,17 @@ spec:
   ingress:
     # Status and metrics, for the operator, the watchers and Prometheus.
     - from:
-        - namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: {{ $.Release.Namespace }}}}
+        - namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: {{ quote $.Release.Namespace }}}}
           podSelector:
             matchLabels: {{- include "procx.selector" $ | nindent 14 }}
         - podSelector: {matchLabels: {procx.dev/role: watcher}}
         {{- with $policy.monitoringNamespace }}
-        - namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: {{ . }}}}
+        - namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: {{ quote . }}}}
         {{- end }}
       ports: [{port: procx}]
     # KEDA asks the watchers, which alone have this port.
     - from:
-        - namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: {{ $policy.kedaNamespace }}}}
+        - namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: {{ quote $policy.kedaNamespace }}}}
       ports: [{port: scaler}]
   egress:
     - ports: [{port: 53, protocol: UDP}, {port: 53, protocol: TCP}]

@@ -4,7 +4,7 @@ apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
 metadata:
   name: {{ include "procx.name" . }}
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ quote .Release.Namespace }}
   labels: {{- toYaml $labels | nindent 4 }}
 spec:
   selector:
@@ -16,10 +16,10 @@ apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
 metadata:
   name: {{ include "procx.name" . }}-pods
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ quote .Release.Namespace }}
   labels: {{- toYaml $labels | nindent 4 }}
 spec:
-  namespaceSelector: {{ if .Values.watchNamespace }}{matchNames: [{{ .Values.watchNamespace }}]}{{ else }}{any: true}{{ end }}
+  namespaceSelector: {{ if .Values.watchNamespace }}{matchNames: [{{ quote .Values.watchNamespace }}]}{{ else }}{any: true}{{ end }}
   selector:
     matchExpressions:
       - {key: procx.dev/role, operator: In, values: [worker, watcher, feeder]}

@@ -5,7 +5,7 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: {{ $name }}
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ quote .Release.Namespace }}
   labels: {{- include "procx.labels" . | nindent 4 }}
 ---
 # There is no rule for Secrets: pods refer to them, and the operator never reads one.
@@ -14,7 +14,7 @@ kind: {{ $scope }}Role
 metadata:
   name: {{ $wideName }}
   {{- with .Values.watchNamespace }}
-  namespace: {{ . }}
+  namespace: {{ quote . }}
   {{- end }}
   labels: {{- include "procx.labels" . | nindent 4 }}
 rules:
@@ -52,18 +52,18 @@ kind: {{ $scope }}RoleBinding
 metadata:
   name: {{ $wideName }}
   {{- with .Values.watchNamespace }}
-  namespace: {{ . }}
+  namespace: {{ quote . }}
   {{- end }}
   labels: {{- include "procx.labels" . | nindent 4 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $scope }}Role, name: {{ $wideName }}}
 subjects:
-  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ .Release.Namespace }}}
+  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ quote .Release.Namespace }}}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: {{ $name }}-election
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ quote .Release.Namespace }}
   labels: {{- include "procx.labels" . | nindent 4 }}
 rules:
   # Make the Lease; create cannot be limited to a name.
@@ -80,11 +80,11 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   name: {{ $name }}-election
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ quote .Release.Namespace }}
   labels: {{- include "procx.labels" . | nindent 4 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}-election}
 subjects:
-  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ .Release.Namespace }}}
+  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ quote .Release.Namespace }}}
 {{- if .Values.rbac.aggregate }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -98,7 +98,7 @@ rules:
     resources: [procxes, cronfeeds, fanouts, procxes/scale, fanouts/scale]
     verbs: [get, list, watch]
 ---
-# Whoever has edit may create Deployments and CronJobs already, so this grants nothing new.
+# Whoever has edit may create Deployments and CronJobs already. ScaledObjects come with this.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

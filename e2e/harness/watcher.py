@@ -36,13 +36,12 @@ class Pushes:
             self.ended = error.code()
 
 
-class Watcher:
-    def __init__(self, procx: Procx, *flags: object, env: Environment | None = None) -> None:
-        self.address, self.metrics_address = f"{HOST}:{free_port()}", f"{HOST}:{free_port()}"
-        ports = ["-watch-addr", self.address, "-metrics-addr", self.metrics_address]
-        self.process = procx.start("watch", *ports, *flags, env=env)
-        wait_until(lambda: self.get("readyz"), "the watcher to be ready", ignoring=OSError)
-        self.channel = grpc.insecure_channel(self.address, [("grpc.enable_http_proxy", 0)])
+class Scaler:
+    """Calls the watcher at `address` as KEDA does."""
+
+    def __init__(self, address: str) -> None:
+        self.address = address
+        self.channel = grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)])
         self._stub = services.ExternalScalerStub(self.channel)
 
     def __enter__(self) -> Self:
@@ -50,7 +49,6 @@ class Watcher:
 
     def __exit__(self, *_: object) -> None:
         self.channel.close()
-        self.process.kill()
 
     def _object(self, **metadata: str) -> Any:
         metadata["scalerAddress"] = self.address
@@ -75,6 +73,19 @@ class Watcher:
 
     def wait_for_demand(self, jobs: int) -> None:
         wait_until(lambda: self.demand() == jobs, f"a demand of {jobs}", ignoring=grpc.RpcError)
+
+
+class Watcher(Scaler):
+    def __init__(self, procx: Procx, *flags: object, env: Environment | None = None) -> None:
+        super().__init__(f"{HOST}:{free_port()}")
+        self.metrics_address = f"{HOST}:{free_port()}"
+        ports = ["-watch-addr", self.address, "-metrics-addr", self.metrics_address]
+        self.process = procx.start("watch", *ports, *flags, env=env)
+        wait_until(lambda: self.get("readyz"), "the watcher to be ready", ignoring=OSError)
+
+    def __exit__(self, *_: object) -> None:
+        super().__exit__()
+        self.process.kill()
 
     def get(self, path: str) -> str:
         with urlopen(f"http://{self.metrics_address}/{path}", timeout=60) as response:

@@ -1,5 +1,6 @@
 """A Redis list in the cluster, and workers that keep a ledger of its jobs."""
 
+import json
 from collections import Counter
 from typing import Any
 
@@ -68,6 +69,10 @@ class Broker:
     def pod_of(self, payload: str) -> str:
         self.wait_for("started", payload)
         return str(self.redis.hget("pods", payload))
+
+    def status_of(self, pod: str) -> Any:
+        path = f"/api/v1/namespaces/{self.namespace.name}/pods/{pod}:9747/proxy/status"
+        return json.loads(self.namespace.kubectl("get", "--raw", path))
 
     def kill_worker(self, pod: str) -> None:
         """Ends a pod that has `KILLABLE` with no chance to drain, which a forced deletion alone leaves."""

@@ -2,15 +2,26 @@
 
 import hashlib
 import json
+import os
 import re
 from pathlib import Path
 from typing import Any
 
-from harness import REPOSITORY, tools, wait_until
+from harness import REPOSITORY, tools
 from harness.cluster.client import Cluster, Namespace
+from harness.cluster.provider import NAME
 from harness.worker import binary
+from tests.cluster.resources import eventually
 
 CHART = REPOSITORY / "charts/procx"
+KEDA_DEFINITION = Path(os.environ.get("E2E_KEDA_CRD") or Path(__file__).with_name("scaled_object_crd.yaml"))
+
+
+def define_scaled_objects(cluster: Cluster) -> None:
+    """Where KEDA does not run, has the API server take ScaledObjects, which nothing then acts on."""
+    if not cluster.has_keda:
+        cluster.kubectl("apply", "--server-side", f"--filename={KEDA_DEFINITION}")
+        cluster.kubectl("wait", "--for=condition=Established", f"--filename={KEDA_DEFINITION}")
 
 
 def image_values(cluster: Cluster) -> dict[str, Any]:
@@ -29,15 +40,19 @@ class Operator:
     def shared(cls, cluster: Cluster) -> "Operator":
         """Installs it, unless another test process has installed this very build and chart."""
         operator = cls(Namespace(cluster, "procx-system"))
-        files = sorted(path for path in CHART.rglob("*") if path.is_file())
-        build = hashlib.sha256(b"".join(map(Path.read_bytes, files)))
-        build.update(str(binary("procx-operator").stat().st_mtime_ns).encode())
-        tag = build.hexdigest()[:8]
-        values = image_values(cluster) | {"pollInterval": "1s", "podLabels": {"build": tag}}
-        with tools.locked("cluster-operator"):
-            if not operator.namespace.items("pods", f"build={tag}"):
-                labels = {"pod-security.kubernetes.io/enforce": "restricted"}
-                metadata = {"name": operator.namespace.name, "labels": labels}
+        build = hashlib.sha256(str(binary("procx-operator").stat().st_mtime_ns).encode())
+        for path in sorted(CHART.rglob("*.*")):
+            build.update(path.read_bytes())
+        labels = {"build": build.hexdigest()[:8]}
+        values = image_values(cluster) | {"pollInterval": "1s", "podLabels": labels}
+        with tools.locked(f"operator-{NAME}"):
+            deployment = operator.namespace.get("deployment", operator.name)
+            if (
+                not deployment
+                or labels.items() - deployment["spec"]["template"]["metadata"]["labels"].items()
+            ):
+                restricted = {"pod-security.kubernetes.io/enforce": "restricted"}
+                metadata = {"name": operator.namespace.name, "labels": restricted}
                 cluster.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
                 operator.install(values)
         return operator
@@ -45,8 +60,13 @@ class Operator:
     def install(self, values: dict[str, Any], *flags: str, chart: Path = CHART) -> None:
         command = ["upgrade", "--install", self.release, chart, "--values=-", *flags]
         self.namespace.helm(*command, input=json.dumps(values))
-        self.namespace.kubectl("rollout", "status", f"deployment/{self.name}", "--timeout=180s")
+        self.namespace.kubectl("rollout", "status", f"deployment/{self.name}", "--timeout=300s")
         self.leader()
+
+    def uninstall(self) -> None:
+        self.namespace.helm("uninstall", self.release)
+        selector = f"app.kubernetes.io/instance={self.release}"
+        eventually(lambda: not self.namespace.items("pods", selector), "the operator to stop")
 
     def pods(self) -> list[str]:
         pods = self.namespace.items("pods", f"app.kubernetes.io/instance={self.release}")
@@ -57,7 +77,7 @@ class Operator:
             name = self.namespace.get("lease", self.name)["spec"].get("holderIdentity")
             return name if name in self.pods() else None
 
-        return wait_until(holder, "a leader", ignoring=TypeError)
+        return eventually(holder, "a leader")
 
     def metric(self, name: str, pod: str | None = None) -> float:
         """The sum of a metric's series on one pod, by default the leader."""

@@ -1,12 +1,37 @@
 """A resource under test, and what the operator made of it."""
 
 import json
-from typing import Any
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable
+from itertools import groupby
+from pathlib import Path
+from typing import Any, TypeVar
 
 from harness import wait_until
 from harness.cluster.client import Namespace
 
-PATIENCE = 150
+PATIENCE = 240
+COST = "controller.kubernetes.io/pod-deletion-cost"
+# For a pod that would otherwise start and pull its image.
+NO_NODE = {"spec": {"nodeSelector": {"gpu": "none"}}}
+
+T = TypeVar("T")
+
+
+def eventually(condition: Callable[[], T | None], what: str) -> T:
+    """`wait_until` at a pace that suits kubectl. A failed assertion or a missing field means "not yet"."""
+    __tracebackhide__ = True
+    asked = False
+
+    def paced() -> T | None:
+        nonlocal asked
+        time.sleep(0.5 * asked)
+        asked = True
+        return condition()
+
+    return wait_until(paced, what, PATIENCE, (AssertionError, LookupError, TypeError))
 
 
 def manifest(kind: str, name: str, spec: dict[str, Any]) -> dict[str, Any]:
@@ -34,12 +59,11 @@ class Resource:
         __tracebackhide__ = True
 
         def reached() -> Any:
-            conditions = self.status.get("conditions", [])
-            found = next(each for each in conditions if each["type"] == condition)
+            found = {each["type"]: each for each in self.status["conditions"]}[condition]
             assert found["reason"] == reason and saying in found["message"], found
             return found
 
-        return wait_until(reached, f"{self.name} to be {reason}", PATIENCE, (AssertionError, StopIteration))
+        return eventually(reached, f"{self.name} to be {reason}")
 
     def wait_for_status(self, **fields: Any) -> None:
         __tracebackhide__ = True
@@ -49,7 +73,7 @@ class Resource:
             assert {field: status.get(field) for field in fields} == fields, status
             return True
 
-        wait_until(reached, f"a status with {fields}", PATIENCE, AssertionError)
+        eventually(reached, f"a status with {fields}")
 
     def children(self, kind: str, role: str = "") -> list[Any]:
         selector = f"procx.dev/kind={self.kind},procx.dev/name={self.name}"
@@ -65,5 +89,31 @@ class Resource:
         """What the workers' Deployment asks for."""
         return int(self.children("deployments", "worker")[0]["spec"]["replicas"])
 
+    def wait_for_replicas(self, count: int) -> None:
+        __tracebackhide__ = True
+        eventually(lambda: self.replicas == count, f"{self.name} to have {count} replicas")
+
+    def replica_history(self) -> Callable[[], list[int]]:
+        """Gives every number that the workers' Deployment has asked for since this call, in order."""
+        log = self.namespace.forwards.enter_context(tempfile.NamedTemporaryFile())  # noqa: SIM115
+        watch = ["get", "deployment", self.name, "--watch", "--output=jsonpath={.spec.replicas}{'\\n'}"]
+        command = ["kubectl", f"--namespace={self.namespace.name}", *watch]
+        process = subprocess.Popen(command, env=self.namespace.environment, stdout=log)
+        self.namespace.forwards.enter_context(process)
+        self.namespace.forwards.callback(process.kill)
+
+        def history() -> list[int]:
+            assert process.poll() is None, "the watch ended early"
+            return [int(count) for count, _ in groupby(Path(log.name).read_text().split())]
+
+        wait_until(history, "the watch to begin", PATIENCE)
+        return history
+
     def patch_child(self, target: str, patch: Any) -> None:
         self.namespace.kubectl("patch", target, "--patch", json.dumps(patch))
+
+
+def idle(namespace: Namespace, name: str = "jobs", **fields: Any) -> Resource:
+    """A ProcX that needs no broker, since it has no pod."""
+    spec = {"image": "unused.invalid/app", "command": ["true"], "source": {"redisList": {"key": "jobs"}}}
+    return Resource(namespace, "ProcX", name, spec | {"replicas": 0} | fields)

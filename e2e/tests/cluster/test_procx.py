@@ -1,19 +1,16 @@
 """A ProcX with a fixed number of replicas."""
 
-import json
 from typing import Any
 
 import pytest
 
-from harness import wait_until
 from harness.cluster.client import Namespace
 from tests.cluster.broker import JOB, KILLABLE, Broker, job_variables, redis_list
 from tests.cluster.installation import Operator
-from tests.cluster.resources import PATIENCE, Resource
+from tests.cluster.resources import COST, NO_NODE, eventually, idle
 
 pytestmark = pytest.mark.xdist_group("cluster-procx")
 
-COST = "controller.kubernetes.io/pod-deletion-cost"
 SHIELD = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false", "karpenter.sh/do-not-disrupt": "true"}
 
 
@@ -72,18 +69,12 @@ def test_an_image_that_starts_with_procx_needs_no_injection(broker: Broker) -> N
     command = ["/procx", "install", "/dev/shm"]
     procx = broker.procx(image=image, command=command, worker={"inject": False}, watcher={"enabled": True})
     broker.push("job")
-    wait_until(lambda: not broker.redis.exists("jobs"), "the job to be taken", PATIENCE)
+    eventually(lambda: not broker.redis.exists("jobs"), "the job to be taken")
     procx.wait_for_status(waiting=0, running=0, dead=0)
     [(name, pod)] = procx.pods().items()
     assert "initContainers" not in pod["spec"]
-    path = f"/api/v1/namespaces/{broker.namespace.name}/pods/{name}:9747/proxy/status"
-    status = json.loads(broker.namespace.kubectl("get", "--raw", path))
+    status = broker.status_of(name)
     assert (status["workerId"], status["succeeded"]) == (name, 1)
-
-
-def idle(namespace: Namespace, name: str, **fields: Any) -> Resource:
-    spec = {"image": "unused.invalid/app", "command": ["true"], "source": redis_list("jobs"), "replicas": 0}
-    return Resource(namespace, "ProcX", name, spec | fields)
 
 
 def test_drift_is_repaired_and_children_go_with_their_owner(operator: Operator, namespace: Namespace) -> None:
@@ -97,17 +88,15 @@ def test_drift_is_repaired_and_children_go_with_their_owner(operator: Operator, 
         ["delete", "deployment/jobs"],
     ]:
         namespace.kubectl(*drift)
-        wait_until(
-            lambda: namespace.get("deployment", "jobs")["spec"] == wanted, drift[0], ignoring=TypeError
-        )
+        eventually(lambda: namespace.get("deployment", "jobs")["spec"] == wanted, drift[0])
     namespace.kubectl("label", "deployment/jobs", "procx.dev/kind-")
-    wait_until(lambda: procx.children("deployments"), "the label to return")
+    eventually(lambda: procx.children("deployments"), "the label to return")
 
     procx.change(strategy="Recreate")
     procx.wait_for("ScaledToZero")
     assert namespace.get("deployment", "jobs")["spec"]["strategy"] == {"type": "Recreate"}
     namespace.kubectl("delete", "procx", "jobs")
-    wait_until(lambda: namespace.get("deployment", "jobs") is None, "the Deployment to go")
+    eventually(lambda: namespace.get("deployment", "jobs") is None, "the Deployment to go")
 
 
 def test_an_object_that_it_does_not_own_is_left_alone(operator: Operator, namespace: Namespace) -> None:
@@ -116,7 +105,9 @@ def test_an_object_that_it_does_not_own_is_left_alone(operator: Operator, namesp
     procx = idle(namespace, "jobs")
     assert procx.wait_for("NameTaken", saying="Deployment jobs exists")["status"] == "False"
     assert namespace.get("deployment", "jobs")["spec"] == theirs
-    wait_until(lambda: "NameTaken" in namespace.kubectl("events", "--for=procx/jobs", "--types=Warning"))
+    eventually(
+        lambda: "NameTaken" in namespace.kubectl("events", "--for=procx/jobs", "--types=Warning"), "an Event"
+    )
     namespace.kubectl("delete", "deployment", "jobs")
     procx.wait_for("ScaledToZero")
 
@@ -141,7 +132,7 @@ def test_the_status_explains_a_stall(broker: Broker) -> None:
         ("ImageNotPulled", "absent"): {"image": "procx.invalid/absent:1", "podTemplate": {"spec": never}},
         ("ProgramNotFound", "resize.py"): {"command": ["resize.py"]},
         ("BrokerUnreachable", "pod "): {"source": {"redisList": {"host": "127.0.0.1", "key": "jobs"}}},
-        ("Unschedulable", "selector"): {"podTemplate": {"spec": {"nodeSelector": {"gpu": "none"}}}},
+        ("Unschedulable", "selector"): {"podTemplate": NO_NODE},
         # As a worker too old for a setting sees it.
         ("BadSettings", "PROCX_NOVEL"): {"env": job_variables(PROCX_REQUIRE="PROCX_NOVEL", PROCX_NOVEL=1)},
     }
@@ -161,12 +152,12 @@ def test_a_scale_in_keeps_the_busy_pod_and_shields_its_long_job(broker: Broker) 
         pods = procx.pods().items()
         return {name: found for name, pod in pods if (found := pod["metadata"].get("annotations"))}
 
-    wait_until(lambda: marks() == {busy: {COST: "1000", **SHIELD}}, "the busy pod's marks", PATIENCE)
+    eventually(lambda: marks() == {busy: {COST: "1000", **SHIELD}}, "the busy pod's marks")
     procx.wait_for_status(running=1, readyReplicas=3)
     broker.namespace.kubectl("scale", "procx", "jobs", "--replicas=1")
-    wait_until(lambda: list(procx.pods()) == [busy], "the idle pods to go")
+    eventually(lambda: list(procx.pods()) == [busy], "the idle pods to go")
     broker.release("held")
-    wait_until(lambda: marks() == {busy: {COST: "100"}}, "the shield to go")
+    eventually(lambda: marks() == {busy: {COST: "100"}}, "the shield to go")
 
     # Quick jobs with idle moments between them cause no write.
     version = procx.pods()[busy]["metadata"]["resourceVersion"]
@@ -186,11 +177,11 @@ def test_running_jobs_outlast_a_scale_in_an_edit_and_a_suspension(broker: Broker
 
     procx.change(replicas=1, env=job_variables(VERSION="@new"))
     procx.wait_for("Running")
-    wait_until(lambda: not old & procx.pods().keys(), "the old pods to be told to stop")
+    eventually(lambda: not old & procx.pods().keys(), "the old pods to be told to stop")
     broker.push("next")
     broker.wait_for("finished", "next@new")
     procx.change(suspend=True)
-    wait_until(lambda: len(procx.children("pods")) == 3, "the idle pod to go", PATIENCE)
+    eventually(lambda: len(procx.children("pods")) == 3, "the idle pod to go")
     procx.wait_for("Draining", saying="3")
 
     broker.push("later")
@@ -201,3 +192,48 @@ def test_running_jobs_outlast_a_scale_in_an_edit_and_a_suspension(broker: Broker
     procx.change(suspend=None)
     broker.wait_for("finished", "later@new")
     assert set(broker.ledger("started").values()) == {1}
+
+
+def test_workers_and_the_watcher_move_to_a_rotated_password(broker: Broker) -> None:
+    namespace, old, new = broker.namespace, broker.server.password, "n3w p@ss:/?#%$(x)'"
+    # The jobs keep their ledger as another user, whose password stays.
+    broker.redis.execute_command("ACL", "SETUSER", "worker", "on", f">{old}", "~*", "&*", "+@all")
+    secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "worker"}}
+    namespace.apply(secret | {"stringData": {"password": old}})
+    login = {"username": "worker", "password": {"secretKeyRef": {"name": "worker", "key": "password"}}}
+    source = {"redisList": redis_list("jobs")["redisList"] | login}
+    procx = broker.procx(source=source, lease="5s", watcher={"enabled": True})
+    broker.push("held")
+    procx.wait_for_status(running=1, waiting=0)
+
+    namespace.apply(secret | {"stringData": {"password": new}})
+    broker.redis.execute_command("ACL", "SETUSER", "worker", "resetpass", f">{new}")
+    broker.redis.execute_command("CLIENT", "KILL", "USER", "worker")
+    broker.push("after")
+    broker.release("held")
+    broker.wait_for("finished", "held", "after")
+    procx.wait_for_status(running=0, waiting=0, dead=0)
+    procx.wait_for("Running")
+
+    said = namespace.kubectl("get", "procx,events", "--output=json")
+    for pod in procx.children("pods"):
+        assert pod["status"]["containerStatuses"][0]["restartCount"] > 0
+        said += "".join(namespace.kubectl("logs", pod["metadata"]["name"], *flag) for flag in ([], ["-p"]))
+    assert old not in said and "p@ss" not in said
+
+
+def test_the_application_beside_procx_outlives_the_drain(broker: Broker) -> None:
+    cgi = "#!/bin/sh\nPROCX_PAYLOAD=$(head -c $CONTENT_LENGTH)" + JOB + r"printf 'Status: 200 OK\r\n\r\n'"
+    serve = 'mkdir /tmp/cgi-bin; printf %s "$1" >/tmp/cgi-bin/job; chmod +x /tmp/cgi-bin/job; '
+    # It dies the moment that it is told to, and the request with it.
+    serve += "trap exit TERM; httpd -f -p 127.0.0.1:8000 -h /tmp & wait"
+    command = ["sh", "-c", serve, "sh", cgi]
+    procx = broker.procx(handler="http", httpUrl="http://127.0.0.1:8000/cgi-bin/job", command=command)
+    broker.push("held")
+    pod = broker.pod_of("held")
+    procx.change(replicas=0)
+    eventually(lambda: broker.status_of(pod)["stopping"], "the worker to be told to stop")
+    broker.release("held")
+    eventually(lambda: not procx.children("pods"), "the pod to end")
+    assert broker.ledger("started") == broker.ledger("finished") == {"held": 1}
+    assert not broker.redis.exists("jobs")

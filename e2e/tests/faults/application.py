@@ -37,4 +37,5 @@ if __name__ == "__main__":
         ThreadingHTTPServer(("127.0.0.1", int(sys.argv[2])), Requests).serve_forever()
     for message in map(json.loads, sys.stdin):
         ok = work(sys.argv[2], message["payload"], message["attempt"])
-        print(json.dumps({"id": message["id"], "ok": ok}), flush=True)
+        fatal = message["payload"].startswith("poison")
+        print(json.dumps({"id": message["id"], "ok": ok, "fatal": fatal}), flush=True)

@@ -1,22 +1,24 @@
 """A seeded run of jobs and faults, and the checks that follow it."""
 
+import math
 import os
 import random
 import time
-from collections import Counter
 from collections.abc import Callable, Collection
 
 from tests.conformance.queue import Queue
 from tests.faults import ledger
 from tests.faults.fleet import Fleet, Starter, Usage
 
+SOAK = bool(os.environ.get("E2E_SOAK"))
 SEED = int(os.environ.get("E2E_SEED", "1"))
-JOBS = int(os.environ.get("E2E_JOBS", "350"))
-FAULTS = int(os.environ.get("E2E_FAULTS", "7"))
+JOBS = int(os.environ.get("E2E_JOBS", 4400 if SOAK else 200))
+#: How often each kind of fault strikes in a storm.
+CYCLES = int(os.environ.get("E2E_CYCLES", 2 if SOAK else 1))
 
 WORKERS = 3
 SLOTS = 4
-SECONDS_BETWEEN_FAULTS = 1.0
+SECONDS_BETWEEN_FAULTS = 0.6
 
 
 class Storm:
@@ -27,7 +29,7 @@ class Storm:
         queue: Queue,
         *,
         lease: int,
-        restartable: bool,
+        broker_faults: list[str],
         start: Starter,
         send: Callable[[list[str]], object],
         runs: Callable[[], Collection[ledger.Run]],
@@ -35,54 +37,55 @@ class Storm:
         failing: bool = True,
     ) -> None:
         self.accepted: list[str] = []
+        self._poison: set[str] = set()
         self._random = random.Random(f"{SEED} {queue.name}")
-        self._queue, self._lease, self._restartable, self._failing = queue, lease, restartable, failing
+        self._lease, self._failing = lease, failing
         self._send, self._runs, self._dead = send, runs, dead
-        self._proxied = queue.server is not None and queue.proxyable
-        self.fleet = Fleet(start, WORKERS if queue.promises().claims else 1, queue.server, self._proxied)
+        proxied = queue.server is not None and queue.proxyable
+        self._kinds = ["kill", "terminate", "freeze", *["stall", "cut"] * proxied, *broker_faults]
+        self.fleet = Fleet(start, WORKERS if queue.promises().claims else 1, queue.server, proxied)
         # One worker lives through the whole run, so that a leak has time to show.
         self._survivor = self.fleet.workers[0] if len(self.fleet.workers) > 1 else None
         self._usage: list[Usage] = []
 
     def rage(self, jobs: int) -> None:
-        bursts = self._queue.promises().sink
-        if not bursts:
-            # The test's own connection would not outlive a restart, so all jobs go in first, and
-            # take long enough to last.
-            slots = SLOTS * len(self.fleet.workers)
-            self._add(jobs, round(2 * FAULTS * SECONDS_BETWEEN_FAULTS * slots / jobs, 3))
-        burst = jobs // FAULTS if bursts else 0
+        polite = ["terminate"] * 2
+        plan = [kind for _ in range(CYCLES) for kind in self._random.sample(self._kinds, len(self._kinds))]
+        burst = math.ceil(jobs / len(polite + plan))
         # Polite stops come first and alone, where no other fault can excuse a repeat.
-        for _ in range(2):
-            self._round("terminate", burst)
+        for kind in polite:
+            self._round(kind, burst)
         time.sleep(ledger.EXPOSURE_SECONDS)
-        for kind in self._plan():
+        for kind in plan:
             self._round(kind, burst)
         for worker in self.fleet.workers:
             worker.recover()
 
-    def verify(self) -> None:
-        poison = {job for job in self.accepted if job.startswith("poison")}
-        self._await_progress(lambda: len(ledger.missing(self.accepted, self._runs(), poison)))
-        self._await_progress(lambda: len(poison - set(self._dead())))
-        runs, dead = self._runs(), self._dead()
-        print(f"seed {SEED}: {len(self.accepted)} jobs, {len(runs)} runs, {len(dead)} dead letters,", end=" ")
-        print(f"{len(ledger.repeats(runs))} repeats, {dict(Counter(f.kind for f in self.fleet.faults))}")
-        found = ledger.violations(self.accepted, runs, dead, self.fleet.faults)
-        assert not found, "\n".join([f"{len(found)} violations", *found[:10], *map(str, self.fleet.faults)])
-        assert set(dead) == poison
+    def await_jobs(self) -> None:
+        self._await_progress(lambda: len(ledger.missing(self.accepted, self._runs(), self._poison)))
+        self._await_progress(lambda: len(self._poison - set(self._dead())))
+
+    def verify(self) -> dict[str, int]:
+        """Checks the promises, and returns the storm's figures."""
+        runs, dead, faults = self._runs(), self._dead(), self.fleet.faults
+        found = ledger.violations(self.accepted, runs, dead, faults)
+        assert not found, "\n".join([f"seed {SEED}: {len(found)} violations", *found[:8], *map(str, faults)])
+        assert set(dead) == self._poison
         self.fleet.check_alive()
-        self._verify_flat_usage()
+        return {
+            "jobs": len(self.accepted),
+            "faults": len(faults),
+            "dead": len(self._poison),
+            "repeats": len(ledger.repeats(runs)),
+            **self._verify_flat_usage(),
+        }
 
     def _round(self, kind: str, jobs: int) -> None:
-        if jobs:
-            # A short backlog spreads the faults over all the jobs.
-            self._await_progress(lambda: max(0, len(self.accepted) - len(self._runs()) - 2 * jobs))
-            before = len(self._runs())
-            self._add(jobs)
-            self._await_progress(lambda: len(self._runs()) == before)
-        else:
-            self._await_progress(lambda: not self._runs())
+        # A short backlog spreads the faults over all the jobs.
+        self._await_progress(lambda: max(0, len(self.accepted) - len(self._runs()) - 2 * jobs))
+        before = len(self._runs())
+        self._add(jobs)
+        self._await_progress(lambda: len(self._runs()) == before)
         time.sleep(self._random.uniform(0, 0.05))
         self._strike(kind)
         time.sleep(self._random.uniform(0, SECONDS_BETWEEN_FAULTS))
@@ -90,25 +93,19 @@ class Storm:
         if self._survivor:
             self._usage.append(self._survivor.usage())
 
-    def _plan(self) -> list[str]:
-        """Every kind of fault once, in random order, and then again."""
-        kinds = ["kill", "terminate", "freeze"]
-        kinds += ["stall", "cut"] if self._proxied else []
-        kinds += ["broker-restart", "broker-crash"] if self._restartable else []
-        return [kind for _ in range(FAULTS) for kind in self._random.sample(kinds, len(kinds))][:FAULTS]
-
-    def _add(self, count: int, usual_seconds: float = 0) -> None:
+    def _add(self, count: int) -> None:
         kinds = self._random.choices(
             ["plain", "flaky", "poison"], [95, 4, 1] if self._failing else [1, 0, 0], k=count
         )
         # Mostly instant, for the batching; a few slow, so that a fault finds something running.
-        slow = set(self._random.sample(range(count), min(count // 6, 12)))
+        slow = set(self._random.sample(range(count), min(count // 3, SLOTS * len(self.fleet.workers))))
         jobs = []
         for index, kind in enumerate(kinds):
-            seconds = 0.4 if index in slow and kind != "poison" else usual_seconds
+            seconds = 0.4 if index in slow and kind != "poison" else 0
             jobs.append(f"{kind}_{len(self.accepted) + index}_{seconds}")
         self._send(jobs)
         self.accepted += jobs
+        self._poison.update(job for job in jobs if job.startswith("poison"))
 
     def _strike(self, kind: str) -> None:
         if kind.startswith("broker"):
@@ -137,14 +134,19 @@ class Storm:
             self.fleet.check_alive()
             time.sleep(0.02 + len(self.accepted) / 100_000)
 
-    def _verify_flat_usage(self) -> None:
-        if not (survivor := self._survivor):
-            return
-        early = self._usage[: len(self._usage) // 2 + 1]
+    def _verify_flat_usage(self) -> dict[str, int]:
+        """Compares the survivor's use at the end with its most in the first half of the storm."""
+        if not self._survivor:
+            return {}
+        early, last = self._usage[: len(self._usage) // 2 + 1], self._survivor.usage()
         memory = max(usage.memory_kib for usage in early)
         descriptors = max(usage.descriptors for usage in early)
-        last = survivor.usage()
-        print(f"most in the first half: {Usage(memory, descriptors)}; at the end: {last}")
-        assert last.memory_kib <= memory + 4096
+        assert last.memory_kib <= memory + 4096, self._usage
         # Each slot may keep a connection or a process that it had not needed before.
-        assert last.descriptors <= descriptors + 3 * SLOTS
+        assert last.descriptors <= descriptors + 3 * SLOTS, self._usage
+        return {
+            "KiB early": memory,
+            "KiB at end": last.memory_kib,
+            "fds early": descriptors,
+            "fds at end": last.descriptors,
+        }

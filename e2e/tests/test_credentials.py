@@ -1,5 +1,6 @@
 """No credential shows in a log, an error, a probe, the help, or a job's environment."""
 
+import base64
 import re
 import socket
 from collections.abc import Iterator
@@ -8,6 +9,7 @@ import pytest
 
 from harness import free_port, wait_until
 from harness.proxy import Proxy
+from harness.standins.centauri import recipient
 from harness.worker import Procx
 from tests.canary import CANARY, assert_absent, urls
 from tests.conformance.queue import Queue, kinds, needs
@@ -19,7 +21,7 @@ PASSWORDS = {
     "cassandra-password": "cassandra -cassandra-hosts={address} -cassandra-user=u {cassandra}",
     "centauri-key": "centauri -centauri-peer-url=http://{address}",
     "centauri-key-base64": "centauri -centauri-peer-url=http://{address}",
-    "centauri-token": "centauri -centauri-peer-url=http://{address} -centauri-key=k",
+    "centauri-token": "centauri -centauri-peer-url=http://{address} -centauri-key-base64={key}",
     "mongo-password": "mongodb -mongo-host=127.0.0.1 -mongo-port={port} -mongo-user=u {mongo}",
     "mysql-password": "mysql -mysql-host=127.0.0.1 -mysql-port={port} -mysql-user=u -mysql-queue=q",
     "nats-password": "nats -nats-url={address} -nats-username=u -nats-subject=q",
@@ -49,6 +51,7 @@ class Nowhere:
             "address": self.address,
             "port": port,
             "redis": f"-redis-host=127.0.0.1 -redis-port={port} -redis-key=q",
+            "key": base64.b64encode(recipient().pem().encode()).decode(),
             "cassandra": "-cassandra-retrieve-query=SELECT",
             "mongo": "-mongo-database=d -mongo-collection=c -mongo-retrieve-query={}",
         }

@@ -1,10 +1,6 @@
-"""What `make demo` and `make cluster-demo` show."""
+"""What `make demo` shows."""
 
-import pytest
-
-import cluster_demo
 from harness import REPOSITORY
-from harness.cluster import Namespace
 from harness.worker import Procx
 
 
@@ -14,8 +10,3 @@ def test_the_demo_shows_a_retry_and_a_dead_letter(procx: Procx) -> None:
     assert "resized flaky.png on attempt 2" in demo.stdout
     assert "7 succeeded, 3 retried, 1 dead" in demo.stderr
     assert "corrupt.png" in demo.stdout.partition("$ procx dead list")[2]
-
-
-def test_the_cluster_demo_runs_jobs(namespace: Namespace, capsys: pytest.CaptureFixture[str]) -> None:
-    cluster_demo.show(namespace)
-    assert "the payload is: three" in capsys.readouterr().out

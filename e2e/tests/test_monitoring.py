@@ -1,26 +1,15 @@
 """The alert rules and the dashboard, against a real Prometheus that scrapes the real programs."""
 
 import json
-import re
 import subprocess
 from pathlib import Path
 
-import pytest
-import yaml
-
-from harness import REPOSITORY, free_port, tools, wait_until
-from harness.cluster import Cluster, Namespace
+from harness import free_port, tools
 from harness.proxy import Proxy
 from harness.servers.prometheus import Prometheus
 from harness.servers.redis import Redis
 from harness.worker import Procx
-from tests.cluster.installation import Operator
-
-ALERTS = REPOSITORY / "deploy/monitoring/alerts.yaml"
-RULES = {
-    rule["alert"]: rule for group in yaml.safe_load(ALERTS.read_text())["groups"] for rule in group["rules"]
-}
-
+from tests.monitoring import ALERTS, RULES, unanswered
 
 HEALTHY = {
     "procx_operator_leader": "1+0x40",
@@ -69,29 +58,6 @@ def test_each_alert_fires_for_its_trouble_and_no_other(tmp_path: Path) -> None:
     subprocess.run([promtool, "test", "rules", tmp_path / "cases.yaml"], check=True)
 
 
-def expect_data(prometheus: Prometheus, of_operator: bool) -> None:
-    """Each of the dashboard's queries, and each series that an alert reads, must find something."""
-    dashboard = json.loads((REPOSITORY / "deploy/monitoring/dashboard.json").read_text())
-    queries = [target["expr"] for panel in dashboard["panels"] for target in panel.get("targets", [])]
-    for rule in RULES.values():
-        queries += re.findall(r"procx_(?!dev_)\w+(?:{[^}]*})?", rule["expr"])
-    waiting = {
-        query.replace("$__rate_interval", "1m").replace("$namespace", "shop").replace("$name", "orders")
-        for query in queries
-        if ("procx_operator_" in query) == of_operator
-    }
-    assert waiting
-
-    def all_answered() -> bool:
-        waiting.difference_update([query for query in waiting if prometheus.query(query)])
-        return not waiting
-
-    try:
-        wait_until(all_answered)
-    except AssertionError:
-        pytest.fail(f"no data for {waiting}")
-
-
 def test_queries_fit_the_metrics_of_workers_and_watchers(procx: Procx, redis_server: Redis) -> None:
     worker, watcher = free_port(), free_port()
     queue = ["-driver", "redis-list", "-redis-host", redis_server.host, "-redis-key", "monitored"]
@@ -106,16 +72,4 @@ def test_queries_fit_the_metrics_of_workers_and_watchers(procx: Procx, redis_ser
             *queue, "-redis-port", broken.port, "-daemon", "-metrics-addr", f"127.0.0.1:{worker}", "true"
         )
         with Prometheus(worker, watcher, namespace="shop", procx_dev_name="orders") as prometheus:
-            expect_data(prometheus, of_operator=False)
-
-
-def test_queries_fit_the_metrics_of_the_operator(cluster: Cluster, namespace: Namespace) -> None:
-    operator = Operator.shared(cluster)
-    source = {"redisList": {"host": "redis", "key": "jobs"}}
-    spec = {"image": cluster.image("busybox"), "command": ["true"], "source": source, "suspend": True}
-    namespace.apply(
-        {"apiVersion": "procx.dev/v1alpha1", "kind": "ProcX", "metadata": {"name": "a"}, "spec": spec}
-    )
-    leader = Namespace(cluster, operator.namespace.name)
-    with leader.forwards, Prometheus(leader.forward(f"pod/{operator.leader()}", 8080)) as prometheus:
-        expect_data(prometheus, of_operator=True)
+            assert unanswered(prometheus, of_operator=False, patience=120) == set()

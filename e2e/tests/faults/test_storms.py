@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from pathlib import Path
+from typing import ClassVar
 
 import pytest
 
@@ -20,6 +21,8 @@ from harness.servers.rabbitmq import Rabbitmq
 from harness.servers.redis import Redis
 from harness.worker import Procx
 from tests.conformance.queue import kinds
+from tests.conformance.queues.nats import NatsQueue
+from tests.conformance.queues.rabbitmq import Quorum
 from tests.faults.ledger import Run
 from tests.faults.storm import CYCLES, JOBS, SLOTS, SOAK
 from tests.faults.weather import Weather
@@ -28,7 +31,15 @@ pytestmark = pytest.mark.timeout(600 * CYCLES + JOBS // 10)
 
 JOB = Path(__file__).with_name("job.sh")
 APPLICATION = [sys.executable, "-I", "-S", Path(__file__).with_name("application.py")]
-KINDS = {kind.name: kind for kind in kinds()}
+
+
+class PlainQuorum(Quorum):
+    """With the conformance suite's delivery limit of 1, RabbitMQ itself drops a job that two faults hit."""
+
+    arguments: ClassVar[dict[str, object]] = {"x-queue-type": "quorum"}
+
+
+KINDS = {kind.name: kind for kind in [*kinds(), PlainQuorum]}
 
 # These keep their data on disk, so a test gets one of its own to restart.
 RESTARTABLE: dict[str, type[Server]] = {
@@ -65,7 +76,11 @@ def weather(
     if kind.fixture in RESTARTABLE:
         restarts = ["broker-crash", *["broker-restart"] * (SOAK or kind.fixture not in SLOW_TO_RESTART)]
         with RESTARTABLE[kind.fixture]() as server:
-            yield Weather(procx, kind(server, procx.folder), restarts, record_property)
+            queue = kind(server, procx.folder)
+            if isinstance(queue, NatsQueue):
+                # Its client is of no more use, and cannot be closed cleanly after a restart.
+                queue.nats.close()
+            yield Weather(procx, queue, restarts, record_property)
     else:
         shared = request.getfixturevalue(kind.fixture) if kind.fixture else None
         with closing(kind(shared, procx.folder)) as queue:

@@ -20,7 +20,7 @@ from harness.servers.postgres import Postgres
 from harness.servers.rabbitmq import Rabbitmq
 from harness.servers.redis import Redis
 from harness.worker import Procx
-from tests.conformance.queue import kinds
+from tests.conformance.queue import Queue, kinds
 from tests.conformance.queues.nats import NatsQueue
 from tests.conformance.queues.rabbitmq import Quorum
 from tests.faults.ledger import Run
@@ -39,7 +39,7 @@ class PlainQuorum(Quorum):
     arguments: ClassVar[dict[str, object]] = {"x-queue-type": "quorum"}
 
 
-KINDS = {kind.name: kind for kind in [*kinds(), PlainQuorum]}
+KINDS: dict[str, type[Queue]] = {kind.name: kind for kind in kinds()} | {Quorum.name: PlainQuorum}
 
 # These keep their data on disk, so a test gets one of its own to restart.
 RESTARTABLE: dict[str, type[Server]] = {

@@ -16,6 +16,7 @@ for environment in tools.CONDA:
 with suppress(pytest.skip.Exception):
     tools.system_program("nats-server")
     tools.system_program("pgbouncer")
+    tools.system_program("promtool", "prometheus")
     if isinstance(lifecycle.choose(), Native):
         tools.conda("kubernetes-node")
         tools.debian("busybox-static")

@@ -75,7 +75,7 @@ def conda(name: str) -> Path:
 
 
 def debian(*packages: str) -> Path:
-    """A folder holding these packages and the libraries that they need and this machine lacks.
+    """A folder holding these packages and those that they need and this machine lacks.
 
     They are unpacked rather than installed, which needs no root and starts no service.
     """
@@ -92,8 +92,8 @@ def debian(*packages: str) -> Path:
             plan = subprocess.check_output(
                 [*apt, "install", "--simulate", "--no-install-recommends", *packages], text=True
             )
-            libraries = [line.split()[1] for line in plan.splitlines() if line.startswith("Inst lib")]
-            subprocess.run([*apt, "download", *packages, *libraries], cwd=root, check=True)
+            lacking = [line.split()[1] for line in plan.splitlines() if line.startswith("Inst ")]
+            subprocess.run([*apt, "download", *{*packages, *lacking}], cwd=root, check=True)
         for archive in root.glob("*.deb"):
             subprocess.run(["dpkg", "--extract", archive, root], check=True)
             archive.unlink()

@@ -1,15 +1,20 @@
 """The alert rules and the dashboard, against a real Prometheus that scrapes the real programs."""
 
 import json
+import re
+import shutil
 import subprocess
 from pathlib import Path
 
-from harness import free_port, tools
+from harness import REPOSITORY, free_port, tools
 from harness.proxy import Proxy
 from harness.servers.prometheus import Prometheus
 from harness.servers.redis import Redis
 from harness.worker import Procx
 from tests.monitoring import ALERTS, RULES, unanswered
+from tests.probes import get
+
+PAGE = (REPOSITORY / "docs/monitoring.md").read_text()
 
 HEALTHY = {
     "procx_operator_leader": "1+0x40",
@@ -40,7 +45,7 @@ TROUBLE = [
 
 
 def test_each_alert_fires_for_its_trouble_and_no_other(tmp_path: Path) -> None:
-    assert {alert for alert, _ in TROUBLE} == set(RULES)
+    assert {alert for alert, _ in TROUBLE} == set(RULES) == set(re.findall(r"`(Procx\w+)`", PAGE))
 
     def case(series: dict[str, str], *firing: str) -> object:
         expected = [{"labels": f'{{alertname="{alert}"}}', "value": 1} for alert in firing]
@@ -53,9 +58,11 @@ def test_each_alert_fires_for_its_trouble_and_no_other(tmp_path: Path) -> None:
 
     cases = [case(HEALTHY), *(case(HEALTHY | series, alert) for alert, series in TROUBLE)]
     (tmp_path / "cases.yaml").write_text(json.dumps({"rule_files": [str(ALERTS)], "tests": cases}))
-    promtool = tools.conda("prometheus") / "promtool"
-    subprocess.run([promtool, "check", "rules", ALERTS], check=True)
-    subprocess.run([promtool, "test", "rules", tmp_path / "cases.yaml"], check=True)
+    promtool = tools.system_program("promtool", "prometheus")
+    (tmp_path / "documented.yaml").write_text(PAGE.split("```yaml")[1].split("```")[0])
+    shutil.copy(ALERTS, tmp_path)
+    subprocess.run([*promtool, "check", "config", tmp_path / "documented.yaml"], check=True)
+    subprocess.run([*promtool, "test", "rules", tmp_path / "cases.yaml"], check=True)
 
 
 def test_queries_fit_the_metrics_of_workers_and_watchers(procx: Procx, redis_server: Redis) -> None:
@@ -73,3 +80,5 @@ def test_queries_fit_the_metrics_of_workers_and_watchers(procx: Procx, redis_ser
         )
         with Prometheus(worker, watcher, namespace="shop", procx_dev_name="orders") as prometheus:
             assert unanswered(prometheus, of_operator=False, patience=120) == set()
+    served = re.findall(r"^# TYPE (\w+)", get(worker, "/metrics")[1], re.MULTILINE)
+    assert served and [name for name in served if f"`{name}" not in PAGE] == []

@@ -82,6 +82,12 @@ def test_the_chart_and_the_manifest_name_the_released_images(release: Path) -> N
     assert f'version = "{version}"' in (REPOSITORY / "Cargo.toml").read_text()
     helm = tools.conda("kubernetes-clients") / "helm"
     rendered = subprocess.check_output([helm, "template", chart, "--kube-version=1.34.0"], text=True)
-    for manifest in (rendered, (release / "install.yaml").read_text()):
+    # The command in the manual names them itself.
+    command = (REPOSITORY / "docs/install.md").read_text().split("helm upgrade --install")[1].split("```")[0]
+    flags = command.replace("\\\n", "").replace("registry.example.com/team", REGISTRY).split()
+    documented = subprocess.check_output(
+        [helm, "template", *flags, "--kube-version=1.34.0"], cwd=REPOSITORY, text=True
+    )
+    for manifest in (rendered, documented, (release / "install.yaml").read_text()):
         images = set(re.findall(rf"[\w./-]*procx[\w-]*:{re.escape(version)}", manifest))
         assert images == {f"{REGISTRY}/procx:{version}", f"{REGISTRY}/procx-operator:{version}"}

@@ -1,0 +1,52 @@
+"""The manual's links, and the commands on the pages that need no more than Redis."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from harness import REPOSITORY, tools
+from harness.servers.redis import Redis
+from harness.worker import Procx
+
+PAGES = [*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/**/*.md")]
+
+
+def anchors(page: Path) -> set[str]:
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_every_link_leads_somewhere_and_every_page_has_one() -> None:
+    broken, reached = [], {REPOSITORY / "README.md"}
+    for page in PAGES:
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = (page.parent / path).resolve() if path else page
+            reached.add(target)
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {path}#{anchor}")
+    assert (broken, set(PAGES) - reached) == ([], set())
+
+
+@pytest.mark.parametrize(
+    ("page", "outputs"),
+    [
+        ("README.md", ["resizing cat.png", "resizing dog.png"]),
+        ("docs/quick-start.md", ["got alpha", "BETA", "GAMMA", "DELTA", "exit code 1", "got epsilon"]),
+        ("docs/failures.md", ["a job is left failed", '"stderr":"no route', '"tenant":"acme"']),
+        ("docs/fanout.md", ["first\nsecond\n"]),
+        ("docs/moving/retask.md", ["two\none\n"]),
+        ("docs/drivers/README.md", ["the payload is: hello"]),
+        ("docs/drivers/redis.md", ["the payload is: hello", 'is: {"action":"login","user":"7"}']),
+    ],
+)
+def test_the_commands_run(procx: Procx, page: str, outputs: list[str]) -> None:
+    blocks = re.findall(r"```sh\n(.*?)```", (REPOSITORY / page).read_text(), re.DOTALL)
+    # The build's own commands are what runs this test.
+    script = "".join(block for block in blocks if not block.startswith("make"))
+    with Redis() as server:
+        client = f'redis-cli() {{ "{tools.conda("redis")}/redis-cli" -p {server.port} "$@"; }}\n'
+        env = {"PATH": f"{procx.path.parent}:{procx.environment()['PATH']}", "PROCX_REDIS_PORT": server.port}
+        shell = procx.spawn("bash", "-ec", client + script, env=env)
+        assert shell.wait() == 0
+    assert [output for output in outputs if output not in shell.stdout] == []

@@ -1,7 +1,7 @@
 """What happened in a fault test, and the proof that it kept the promises."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -31,7 +31,7 @@ class Fault:
     began: float
     ended: float
 
-    def explains(self, run: Run) -> bool:
+    def touches(self, run: Run) -> bool:
         # Stopping a worker politely must never repeat a job.
         if self.kind == "terminate" or (self.worker and run.worker and self.worker != run.worker):
             return False
@@ -79,14 +79,30 @@ def repeats(runs: Iterable[Run]) -> list[tuple[Run, Run]]:
 
 
 def violations(
-    accepted: Collection[str], runs: Collection[Run], dead: Collection[str], faults: Collection[Fault]
+    accepted: Collection[str],
+    runs: Collection[Run],
+    dead: Collection[str],
+    faults: Collection[Fault],
+    exposed_since: Mapping[str, float] | None = None,
 ) -> list[str]:
+    """A repeat needs a fault that touched one of its two runs.
+
+    Where a worker that never ran a job can repeat it, `exposed_since` says when each job was sent,
+    and any fault from then until the repeat will do.
+    """
+
+    def is_explained(first: Run, second: Run) -> bool:
+        spans = [first, second]
+        if exposed_since and first.job in exposed_since:
+            spans.append(Run(first.job, None, exposed_since[first.job], second.began))
+        return any(fault.touches(span) for fault in faults for span in spans)
+
     found = [f"{job} was lost" for job in sorted(missing(accepted, runs, dead))]
     seen = {run.job for run in runs} | set(dead)
     found += [f"{job} was never sent" for job in sorted(seen - set(accepted))]
     found += [
         f"{first.job} ran again with no fault to explain it: {first}, then {second}"
         for first, second in repeats(runs)
-        if not any(fault.explains(first) or fault.explains(second) for fault in faults)
+        if not is_explained(first, second)
     ]
     return found

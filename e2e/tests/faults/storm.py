@@ -19,6 +19,9 @@ CYCLES = int(os.environ.get("E2E_CYCLES", 2 if SOAK else 1))
 WORKERS = 3
 SLOTS = 4
 SECONDS_BETWEEN_FAULTS = 0.6
+# These cannot refuse a late release from a worker that has lost its claim, and RabbitMQ moves a
+# job by a copy and then an acknowledgement. So a fault can repeat a job that its worker only held.
+UNFENCED = ("aws-sqs", "gcp-pubsub", "nats", "rabbitmq")
 
 
 class Storm:
@@ -36,11 +39,13 @@ class Storm:
         dead: Callable[[], Collection[str]],
         failing: bool = True,
     ) -> None:
-        self.accepted: list[str] = []
+        #: When each job was sent.
+        self.accepted: dict[str, float] = {}
         self._poison: set[str] = set()
         self._random = random.Random(f"{SEED} {queue.name}")
         self._lease, self._failing = lease, failing
         self._send, self._runs, self._dead = send, runs, dead
+        self._unfenced = queue.name.startswith(UNFENCED)
         proxied = queue.server is not None and queue.proxyable
         self._kinds = ["kill", "terminate", "freeze", *["stall", "cut"] * proxied, *broker_faults]
         self.fleet = Fleet(start, WORKERS if queue.promises().claims else 1, queue.server, proxied)
@@ -68,7 +73,9 @@ class Storm:
     def verify(self) -> dict[str, int]:
         """Checks the promises, and returns the storm's figures."""
         runs, dead, faults = self._runs(), self._dead(), self.fleet.faults
-        found = ledger.violations(self.accepted, runs, dead, faults)
+        found = ledger.violations(
+            self.accepted, runs, dead, faults, self.accepted if self._unfenced else None
+        )
         assert not found, "\n".join([f"seed {SEED}: {len(found)} violations", *found[:8], *map(str, faults)])
         assert set(dead) == self._poison
         self.fleet.check_alive()
@@ -103,8 +110,9 @@ class Storm:
         for index, kind in enumerate(kinds):
             seconds = 0.4 if index in slow and kind != "poison" else 0
             jobs.append(f"{kind}_{len(self.accepted) + index}_{seconds}")
+        sent = time.time()
         self._send(jobs)
-        self.accepted += jobs
+        self.accepted |= dict.fromkeys(jobs, sent)
         self._poison.update(job for job in jobs if job.startswith("poison"))
 
     def _strike(self, kind: str) -> None:

@@ -48,6 +48,11 @@ def test_a_repeat_needs_a_fault_at_its_place_and_time(fault: Fault, explains: bo
     assert (violations(["a"], TWICE, [], [fault]) == []) is explains
 
 
+@pytest.mark.parametrize(("time", "explains"), [(40, False), (60, True), (120, False)])
+def test_without_fencing_a_repeat_needs_a_fault_in_the_life_of_its_job(time: int, explains: bool) -> None:
+    assert (violations(["a"], TWICE, [], [Fault("kill", "w3", time, time)], {"a": 50}) == []) is explains
+
+
 def test_a_retry_needs_no_fault_unless_it_overlaps() -> None:
     retry = Run("a", "w2", 102, 103, "ok")
     assert violations(["a"], [Run("a", "w1", 100, 101, "failed"), retry], [], []) == []

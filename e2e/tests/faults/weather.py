@@ -8,6 +8,7 @@ from harness import wait_until
 from harness.worker import Process, Procx
 from tests.conformance.client import Client
 from tests.conformance.queue import Queue
+from tests.conformance.queues.cloud import SqsFifo
 from tests.conformance.queues.sql import SqlServer
 from tests.faults.ledger import Ledger, Run
 from tests.faults.storm import JOBS, Storm
@@ -61,10 +62,11 @@ class Weather:
             if self.queue.promises().counts:
                 wait_until(self._is_empty, "the queue to empty", 90)
             self._record("storm", storm.verify())
-        return storm.accepted
+        return list(storm.accepted)
 
     def _send(self, payloads: list[str]) -> None:
-        if self.queue.promises().sink:
+        # `send` would put them all in one FIFO group, which runs a job at a time.
+        if self.queue.promises().sink and not isinstance(self.queue, SqsFifo):
             self._client.command("send", "-lines", input="\n".join(payloads))
         elif isinstance(self.queue, SqlServer):
             # The test's own connection may have ended with a restart.

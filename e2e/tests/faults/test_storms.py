@@ -92,7 +92,7 @@ def test_exec(weather: Weather) -> None:
     slots = SLOTS if weather.queue.parallel else 1
     weather.storm(
         lambda name: ["-concurrency", slots, "-fatal-exit-codes", 3, JOB, name],
-        jobs=min(JOBS, 600) if weather.queue.fixture in SLOW_TO_ANSWER else JOBS,
+        jobs=min(JOBS, 600) if weather.queue.fixture in SLOW_TO_ANSWER or slots == 1 else JOBS,
     )
 
 

@@ -34,6 +34,27 @@ def test_a_failed_command_is_not_run_again_unless_asked(jobs: Jobs) -> None:
         assert jobs.drain(*COMMAND, *flags).stdout == output
 
 
+@needs(lambda kind: kind.name in ("aws-sqs", "aws-sqs-fifo", "nats"))
+def test_a_released_command_still_runs_and_a_failed_one_holds_up_no_later_tick(
+    procx: Procx, queue: Queue
+) -> None:
+    """These brokers count every delivery, and SQS has nowhere to keep a failed job."""
+    client, group = Client(procx, queue), ["-group", "entry"] * queue.name.endswith("fifo")
+    client.command("send", *group, message(f"{HOLD}; echo failing; exit 1"), message("echo next"))
+    stopped = client.daemon(*COMMAND, "-lease", "15s", "-grace", "1ms")
+    wait_until(lambda: "held" in stopped.stdout)
+    assert stopped.stop() == 0
+    (procx.folder / "go").touch()
+    worker = client.daemon(*COMMAND, "-lease", "15s")
+    client.expect_remaining(0)
+    assert worker.stop() == 0
+    assert sorted((stopped.stdout + worker.stdout).split()) == ["failing", "held", "held", "next"]
+    if queue.promises().dead_letters:
+        assert [letter["error"] for letter in client.dead()] == ["exit code 1"]
+    else:
+        assert "the job is deleted" in worker.stderr
+
+
 @pytest.mark.parametrize(
     ("payload", "error"),
     [
@@ -65,13 +86,13 @@ def test_a_job_past_its_life_time_is_dropped(jobs: Jobs) -> None:
 
 def test_a_lock_holds_across_workers_and_past_a_lease(jobs: Jobs) -> None:
     jobs.push(message(HOLD, lock_id="x"))
-    holder = jobs.start(*COMMAND, "-lease", "2s")
+    holder = jobs.start(*COMMAND, "-lease", "4s")
     wait_until(lambda: holder.stdout)
     jobs.push(message("ls over", lock_id="x"), message("echo aborted", lock_id="x", abort_if_locked=True))
     jobs.push(message("echo free", lock_id="y"))
-    other = jobs.start(*COMMAND, "-lease", "2s")
+    other = jobs.start(*COMMAND, "-lease", "4s")
     wait_until(lambda: other.stdout)
-    time.sleep(3)
+    time.sleep(5)
     (jobs.procx.folder / "go").touch()
     wait_until(lambda: "over" in holder.stdout + other.stdout)
     assert sorted((holder.stdout + other.stdout).split()) == ["free", "held", "over"]

@@ -20,7 +20,7 @@ use crate::{
     handlers::{self, Setup},
     logging,
     probes::{self, Probes},
-    queue::{Queue, Sink},
+    queue::{AttemptCount, Queue, Sink},
     results::{Outlets, RESULT},
     shutdown::Shutdown,
 };
@@ -66,7 +66,11 @@ pub async fn engine(
     let mut options = options(invocation, &*source)?;
     if settings.handler == HandlerKind::Command && !invocation.flags.contains_key("max-attempts") {
         // As with cron, a command that failed waits for its next tick.
-        options.max_attempts = 1;
+        options.retries = false;
+        // Where a release counts as an attempt, a second one may be the first to run.
+        if source.abilities().attempts != AttemptCount::ByDelivery {
+            options.max_attempts = 1;
+        }
     }
     let outlets = Outlets::given(invocation)?;
     let mut handler = build(Setup {

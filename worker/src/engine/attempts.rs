@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Mode, Run,
+    Engine, Mode, Run,
     claims::Ticket,
     monitor::{self, Tally},
 };
@@ -15,7 +15,7 @@ use crate::{
     backoff,
     dead_letter::DeadLetter,
     handler::{Outcome, Task},
-    job::Failure,
+    job::{Failure, Job},
     queue::Verdict,
 };
 
@@ -120,6 +120,7 @@ impl Run {
             Outcome::Failed(failure) | Outcome::Fatal(failure) => Some(failure.error.clone()),
             _ => None,
         };
+        let is_discarded = matches!(outcome, Outcome::Failed(_)) && self.discards_failure_of(&job);
         let verdict = self.policy.judge(&job, outcome);
         let tally = if lost { Tally::Lost } else { Tally::of(&verdict) };
         self.totals.add(tally);
@@ -139,6 +140,13 @@ impl Run {
             self.close_intake();
         }
         match verdict {
+            Verdict::Dead(_) if !lost && is_discarded => {
+                tracing::warn!(
+                    id,
+                    "there is no dead-letter store, so the job is deleted; see -dead-letter"
+                );
+                self.conclude(ticket, Verdict::Done, now);
+            }
             Verdict::Dead(letter) if !lost => self.bury(ticket, letter, now),
             Verdict::Retry(delay) | Verdict::Defer(delay)
                 if self.engine.options.mode == Mode::Drain =>
@@ -148,6 +156,15 @@ impl Run {
             }
             verdict => self.conclude(ticket, verdict, now),
         }
+    }
+
+    /// A job that must not run again cannot be put off if it would then run, or hold up its group.
+    fn discards_failure_of(&self, job: &Job) -> bool {
+        let Engine { options, dead_letter, source, .. } = &self.engine;
+        !options.retries
+            && dead_letter.is_none()
+            && !source.abilities().dead_letters
+            && (job.group.is_some() || job.attempt < options.max_attempts)
     }
 
     /// A job keeps its slot until the `-dead-letter` endpoint has it.

@@ -56,6 +56,8 @@ pub struct Options {
     pub keep_going: bool,
     pub lease: Duration,
     pub max_attempts: u32,
+    /// A job that ran and failed may run again.
+    pub retries: bool,
     pub backoff: Duration,
     /// The least time between two starts.
     pub interval: Duration,
@@ -75,6 +77,7 @@ impl Options {
             keep_going: true,
             lease: settings.lease.0,
             max_attempts: settings.max_attempts.unwrap_or(if mode == Mode::Drain { 3 } else { 25 }),
+            retries: true,
             backoff: settings.backoff.0,
             interval: settings.rate.map_or(Duration::ZERO, |rate| rate.interval()),
             codec: Codec::Raw,

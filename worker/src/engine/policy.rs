@@ -20,13 +20,15 @@ const SHORTEST_DEFERRAL: Duration = Duration::from_millis(50);
 
 pub struct Policy {
     max_attempts: u32,
+    retries: bool,
     backoff: Duration,
     codec: Codec,
 }
 
 impl Policy {
     pub fn new(options: &Options) -> Self {
-        Self { max_attempts: options.max_attempts, backoff: options.backoff, codec: options.codec }
+        let Options { max_attempts, retries, backoff, codec, .. } = *options;
+        Self { max_attempts, retries, backoff, codec }
     }
 
     /// The payload to run, or why the job is not to be run.
@@ -52,7 +54,7 @@ impl Policy {
     pub fn judge(&self, job: &Job, outcome: Outcome) -> Verdict {
         match outcome {
             Outcome::Done(_) => Verdict::Done,
-            Outcome::Failed(_) if job.attempt < self.max_attempts => {
+            Outcome::Failed(_) if self.retries && job.attempt < self.max_attempts => {
                 Verdict::Retry(match job.attempt {
                     ..=1 => Duration::ZERO,
                     attempt => backoff::doubled(self.backoff, attempt - 2, LONGEST_BACKOFF),

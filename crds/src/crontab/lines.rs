@@ -35,7 +35,8 @@ struct Reader<'a> {
     default_zone: &'a TimeZone,
     named_zone: Option<TimeZone>,
     variable_bytes: usize,
-    schedules: HashMap<&'a str, Schedule>,
+    /// Each schedule as written, with its printed form.
+    schedules: HashMap<&'a str, (Schedule, String)>,
     /// How often each line has been seen, so that equal lines get ids of their own.
     copies: HashMap<String, u32>,
 }
@@ -92,10 +93,11 @@ impl<'a> Reader<'a> {
             _ => 5,
         };
         let (fields, rest) = split_words(text, words);
-        let schedule = match self.schedules.get(fields) {
-            Some(schedule) => schedule.clone(),
-            None => self.schedules.entry(fields).or_insert(fields.parse()?).clone(),
-        };
+        if !self.schedules.contains_key(fields) {
+            let schedule: Schedule = fields.parse()?;
+            self.schedules.insert(fields, (schedule.clone(), schedule.to_string()));
+        }
+        let (schedule, printed) = &self.schedules[fields];
         // A space behind a backslash belongs to the command.
         let command = Some(rest.trim_end()).filter(|text| !text.ends_with('\\')).unwrap_or(rest);
         match split_words(command, 1).0 {
@@ -104,7 +106,7 @@ impl<'a> Reader<'a> {
             _ => {}
         }
         let zone_name = zone.as_ref().and_then(TimeZone::iana_name).unwrap_or_default();
-        let content = format!("{schedule}\n{zone_name}\n{command}\n");
+        let content = format!("{printed}\n{zone_name}\n{command}\n");
         let digest = Sha256::new().chain_update(&content);
         let copy = self.copies.entry(content).and_modify(|copies| *copies += 1).or_default();
         let digest = digest.chain_update(copy.to_string()).finalize();
@@ -112,7 +114,7 @@ impl<'a> Reader<'a> {
             line,
             number: self.crontab.entries.len() as u64 + 1,
             content_id: digest[..6].iter().fold(0, |id, byte| id << 8 | u64::from(*byte)),
-            schedule,
+            schedule: schedule.clone(),
             names_zone: zone.is_some(),
             zone: zone.unwrap_or_else(|| self.default_zone.clone()),
             command: command.into(),
@@ -246,7 +248,34 @@ mod tests {
         assert_eq!(before[0], 246_199_786_101_540);
     }
 
+    #[test]
+    fn the_limit_on_variables_is_exact() {
+        let quarter = |name| format!("{name}={}\n", "x".repeat(LARGEST_VARIABLES / 4 - 1));
+        let full = ["A", "B", "C", "D"].map(quarter).concat();
+        assert_eq!(parse(&full).unwrap().variables.len(), 4);
+        assert!(
+            parse(&(full + "E=")).unwrap_err().to_string().starts_with("line 5: the variables")
+        );
+    }
+
     proptest! {
+        #[test]
+        fn layout_changes_nothing(
+            commands in prop::collection::vec(r##"[a-z$][ -\[\]-~é]{0,20}[a-z"#%]"##, 1..5),
+            gap in "[ \t]{1,3}",
+            margin in "[ \t]{0,2}",
+            end in "\n|\r\n|\r",
+            mark in "\u{feff}?",
+        ) {
+            let write = |gap: &str, margin: &str, end: &str| -> String {
+                let line = |command| format!("V{margin}={margin}'a b'{end}{margin}5{gap}4{gap}*{gap}*{gap}sun{gap}{command}{end}");
+                commands.iter().map(line).collect()
+            };
+            let saved = parse(&(mark + &write(&gap, &margin, &end))).unwrap();
+            prop_assert_eq!(&saved, &parse(&write(" ", "", "\n")).unwrap());
+            prop_assert!(saved.entries.iter().map(|entry| &entry.command).eq(&commands));
+        }
+
         #[test]
         fn any_text_is_read_or_blamed_on_a_line(
             lines in prop::collection::vec(r#"(A=|TZ=|CRON_TZ=UTC|@daily|\* \* \* \* \*)?[ \t'"\\#=*a1é\u{a0}]{0,9}"#, 0..4),

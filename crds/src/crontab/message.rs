@@ -176,9 +176,24 @@ mod tests {
         assert_eq!(plain, r#"{"c":"a","n":[9007199254740993,2,1e+21,1e-7]}"#);
     }
 
+    proptest::proptest! {
+        #[test]
+        fn any_command_and_value_come_back_from_the_message(command in r"x\PC*x", value: String) {
+            let crontab = format!("V={}\n@daily {command}", serde_json::json!(value));
+            let template = r#"{"command": "{{ .Command | json_escape }}", "envs": {{ .Env }}}"#;
+            for template in [None, Some(template)] {
+                let message = messages(Identity::Numbered, template, &crontab).unwrap().remove(0);
+                let body: serde_json::Value = serde_json::from_str(&message.body).unwrap();
+                proptest::prop_assert_eq!(&body["command"], &command);
+                proptest::prop_assert_eq!(&body["envs"]["V"], &value);
+            }
+        }
+    }
+
     #[test]
     fn errors_name_the_line_and_no_value() {
         for (template, problem) in [
+            (r#"{"c": "{{ printf "%01000000d" 1 }}{{ printf "%0100000d" 1 }}"}"#, "limit"),
             (r#"{"c": "{{ .Command }}"}"#, "json_escape"),
             ("[{{ .EntryID }}]", "a JSON object"),
             ("{{ .Comand }}", "Comand"),

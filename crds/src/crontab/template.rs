@@ -30,10 +30,14 @@ impl Template {
     }
 
     fn with_functions(text: &str, env: Func, must_env: Func) -> Result<Self, String> {
+        let text = text.trim_start_matches('\u{feff}');
+        if text.trim().is_empty() {
+            return Err("is empty".into());
+        }
         let mut template = gtmpl_ng::Template::with_name("message");
         template.limits = Limits::DEFAULT.with_output_bytes(LARGEST_MESSAGE);
         template.add_funcs(&[("env", env), ("must_env", must_env), ("json_escape", json_escape)]);
-        template.parse(text.trim_start_matches('\u{feff}')).map_err(|error| error.to_string())?;
+        template.parse(text).map_err(|error| error.to_string())?;
         Ok(Self(template))
     }
 

@@ -104,6 +104,7 @@ def test_ten_thousand_lines_load(procx: Procx) -> None:
         (b"@daily a\n" * 100_001, [], "limit of 100000 entries"),
         (b"#" * ((16 << 20) + 1), [], "limit of 16 MiB"),
         (b'@daily a\n@daily say "x"', ["-template-text", '{"c":"{{ .Command }}"}'], "line 2: the template"),
+        (b"@daily a", ["-message-template", "/dev/null"], "the template /dev/null: is empty"),
         (b"@daily a", ["-template-text", "{{ nope }}"], "the template given as text"),
         (b"@daily a", ["-template-text", "{{ must_env `NOPE` }}"], "NOPE is not set"),
         (b"@daily a", ["-message-template", "missing.json"], "the template missing.json: No such file"),

@@ -45,7 +45,7 @@ class Feed:
         """Waits for a tick that many seconds from now, and checks that each second came once."""
         until = int(time.time() + seconds)
         wait_until(lambda: max(self.ticks(command), default=0) >= until, f"a tick of {command}")
-        ticks = self.ticks(command)
+        ticks = sorted(self.ticks(command))
         assert ticks == list(range(ticks[0], ticks[-1] + 1))
         return ticks
 
@@ -67,6 +67,7 @@ def test_feeders_that_come_and_go_give_one_message_a_tick(feed: Feed) -> None:
     feed.write("@every 1s a\n")
     first, second = feed.start(), feed.start()
     feed.wait_for("a", 2)
+    second.wait_for_log("msg=sent")
     first.kill()
     second.signal(signal.SIGHUP)
     assert second.wait() == 0
@@ -87,9 +88,9 @@ def test_ticks_of_a_broker_outage_are_sent_late(procx: Procx) -> None:
         redis.start()
         until = time.time()
         wait_until(lambda: max(feed.ticks("a")) > until)
-        # The worker may run again the job that it held when the broker died.
-        ticks = sorted(set(feed.ticks("a")))
-        assert ticks == list(range(ticks[0], ticks[-1] + 1))
+        # The job that the worker held when the broker died may run twice, or only after its lease.
+        ticks = set(range(min(feed.ticks("a")), int(until)))
+        wait_until(lambda: ticks <= set(feed.ticks("a")), "every tick of the outage", 90)
         stats = get(port, "/stats/metrics")
         assert stats["entries"] == {"registered": 1}
         assert stats["invocations"]["failed"] > 0 and stats["invocations"]["succeeded"] >= len(ticks) - 1
@@ -125,6 +126,15 @@ def test_a_reload_skips_no_tick_and_a_bad_one_changes_nothing(feed: Feed) -> Non
     assert "line 2" in wait_until(lambda: get(port, "/status")["reloadProblem"])
     feed.wait_for("added", 1)
     feed.wait_for("kept")
+
+
+def test_an_empty_crontab_counts_only_if_it_stays_empty(feed: Feed) -> None:
+    feed.write("@every 1s a\n")
+    feeder = feed.start("-check-interval", "200ms")
+    feed.wait_for("a")
+    feed.write("")
+    feeder.wait_for_log("has no entries")
+    assert feeder.stderr.index("the old crontab stays") < feeder.stderr.index("has no entries")
 
 
 class Site(ThreadingHTTPServer):
@@ -199,6 +209,14 @@ def test_a_cron_jobs_pod_and_a_feeder_agree_on_a_tick(feed: Feed) -> None:
     assert feeder.stop() == 0
     assert feed.ticks("a")[:2] == [minute * 60, minute * 60 + 60]
     assert len({message["entry_id"] for message in feed.messages()}) == 1
+
+
+def test_a_job_for_a_tick_before_a_resumption_sends_nothing(feed: Feed) -> None:
+    minute = int(time.time()) // 60
+    resumed = ["-not-before", time.strftime("%FT%TZ", time.gmtime(minute * 60))]
+    for job in [f"a-{minute - 1}", f"a-{minute}"]:
+        feed.procx.run("feed", *feed.flags, *resumed, "-kubernetes-job", job, "-crontab-text", "* * * * * a")
+    assert wait_until(lambda: feed.ticks("a")) == [minute * 60]
 
 
 def test_a_job_made_by_hand_sends_now_and_its_retry_does_not(feed: Feed) -> None:

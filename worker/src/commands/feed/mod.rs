@@ -1,7 +1,9 @@
 //! `procx feed`: a crontab's ticks as messages on a sink.
 
 mod feeder;
+mod kubernetes_job;
 mod origin;
+mod outlet;
 mod preview;
 mod state_file;
 mod stats;
@@ -10,7 +12,7 @@ mod table;
 mod tests;
 mod timetable;
 
-use std::{io, path::PathBuf, process::ExitCode, sync::Arc, time::Duration};
+use std::{io, path::PathBuf, process::ExitCode, sync::Arc};
 
 use jiff::{Timestamp, tz::TimeZone};
 use procx_crds::{
@@ -21,12 +23,14 @@ use procx_crds::{
 use tokio::signal::unix::{SignalKind, signal};
 
 use self::{
-    feeder::{Feeder, Outlet, Start},
+    feeder::{Feeder, Start},
+    kubernetes_job::KubernetesJob,
     origin::Origin,
+    outlet::Outlet,
     table::{Loader, Table},
 };
 use crate::{
-    Error, ErrorKind, Result, backoff,
+    Error, ErrorKind, Result,
     cli::{Command, Invocation, group},
     probes,
     queue::Queue,
@@ -46,9 +50,6 @@ pub const COMMAND: Command = Command {
     seconds: &[],
     run: |invocation| Box::pin(run(invocation)),
 };
-
-/// How long a Job's pod waits for the broker before it leaves the retry to Kubernetes.
-const JOB_PATIENCE: Duration = Duration::from_secs(120);
 
 async fn run(mut invocation: Invocation) -> Result<ExitCode> {
     let (feed, settings): (FeedSettings, FeederSettings) =
@@ -83,9 +84,10 @@ async fn run(mut invocation: Invocation) -> Result<ExitCode> {
     let shutdown = Shutdown::on_signals(daemon.grace.map(|grace| grace.0));
     let codec = invocation.settings::<WireSettings>()?.codec;
     let outlet = Outlet { sink: queue.clone(), codec, status: Arc::default() };
-    if let Some(job) = &settings.kubernetes_job {
-        let uid = settings.kubernetes_job_uid.as_ref().unwrap_or(job);
-        return send_once(&outlet, &table, job, uid, shutdown).await;
+    if let Some(name) = &settings.kubernetes_job {
+        let uid = settings.kubernetes_job_uid.as_ref().unwrap_or(name);
+        KubernetesJob { name, uid, not_before }.send(&outlet, &table, shutdown).await?;
+        return Ok(ExitCode::SUCCESS);
     }
 
     let (stopping, mut hangups) =
@@ -194,44 +196,5 @@ fn dry_run(table: &Table, settings: &FeederSettings) -> Result<ExitCode> {
     match preview::write(io::stdout().lock(), table, after, settings.next as usize, settings.json) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(Error::permanent(error)),
         _ => Ok(ExitCode::SUCCESS),
-    }
-}
-
-/// Sends every entry as the Kubernetes Job `job`, whose CronJob gave it only the entries that are due.
-async fn send_once(
-    outlet: &Outlet,
-    table: &Table,
-    job: &str,
-    uid: &str,
-    shutdown: Shutdown,
-) -> Result<ExitCode> {
-    let now = Timestamp::now();
-    let (tick, manual_run) = match crontab::scheduled_time(job, now) {
-        Some(tick) => (tick, None),
-        None => (Timestamp::from_second(now.as_second()).expect("it was one"), Some(uid)),
-    };
-    let entries: Vec<_> = table.crontab.entries.iter().collect();
-    let send = async {
-        let mut rest = &entries[..];
-        while !rest.is_empty() {
-            let sent = backoff::persist("send", &shutdown.stopping, || {
-                outlet.send(table, rest, tick, manual_run)
-            })
-            .await;
-            rest = &rest[sent.unwrap_or_else(|| {
-                Err(Error::transient("stopped before every message was sent"))
-            })?..];
-        }
-        Ok::<_, Error>(())
-    };
-    let sent = tokio::time::timeout(JOB_PATIENCE, send).await;
-    let status = outlet.status.lock().unwrap();
-    match sent {
-        Ok(Ok(())) if status.succeeded == entries.len() as u64 => Ok(ExitCode::SUCCESS),
-        Ok(Ok(())) => Err(Error::permanent("some messages cannot be sent")),
-        Ok(Err(error)) => Err(error),
-        Err(_) => Err(Error::transient(
-            status.send_problem.as_deref().unwrap_or("the broker did not answer"),
-        )),
     }
 }

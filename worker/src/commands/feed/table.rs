@@ -24,6 +24,8 @@ pub struct Loader {
     identity: Identity,
     /// Of the texts last loaded.
     digest: Vec<u8>,
+    /// The crontab had text when it was last read.
+    had_text: bool,
 }
 
 impl Loader {
@@ -33,7 +35,7 @@ impl Loader {
         zone: TimeZone,
         identity: Identity,
     ) -> Self {
-        Self { crontab, template, zone, identity, digest: Vec::new() }
+        Self { crontab, template, zone, identity, digest: Vec::new(), had_text: false }
     }
 
     pub async fn load(&mut self) -> Result<Arc<Table>> {
@@ -44,6 +46,11 @@ impl Loader {
     async fn load_if_changed(&mut self) -> Result<Option<Arc<Table>>> {
         let crontab_name = format!("the crontab {}", self.crontab);
         let document = self.crontab.read().await.map_err(|error| error.context(&crontab_name))?;
+        // A file that is written in place is empty for a moment.
+        if std::mem::replace(&mut self.had_text, !document.text.is_empty()) && !self.had_text {
+            let problem = "is empty, which takes effect if the next check finds the same";
+            return Err(Error::transient(problem).context(&crontab_name));
+        }
         let template = match &self.template {
             Some(origin) => {
                 let name = format!("the template {origin}");
@@ -77,6 +84,9 @@ impl Loader {
             "loaded the crontab {}",
             self.crontab
         );
+        if table.crontab.entries.is_empty() {
+            tracing::warn!("the crontab has no entries, so nothing is sent");
+        }
         Ok(Some(Arc::new(table)))
     }
 

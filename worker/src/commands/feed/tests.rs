@@ -13,7 +13,8 @@ use procx_crds::{
 };
 
 use super::{
-    feeder::{Feeder, Outlet, Start},
+    feeder::{Feeder, Start},
+    outlet::Outlet,
     table::Table,
 };
 use crate::{Error, Result, job::Message, queue::Sink};

@@ -92,6 +92,7 @@ pub struct LiveChild {
     pub created: Timestamp,
     pub deleting: bool,
     pub replicas: Option<i64>,
+    pub suspended: bool,
     /// Changes whenever anything that the operator sets does, apart from the replicas.
     pub fingerprint: u64,
     /// The operator's own annotations on its pods.
@@ -134,7 +135,9 @@ impl From<&DynamicObject> for LiveChild {
         let meta = &object.metadata;
         let mut owners = meta.owner_references.iter().flatten();
         let controller = owners.find(|to| to.controller == Some(true)).map(|to| to.uid.clone());
-        let annotations = object.data["spec"]["template"]["metadata"]["annotations"].as_object();
+        let spec = &object.data["spec"];
+        let pod = &spec.pointer("/jobTemplate/spec").unwrap_or(spec)["template"];
+        let annotations = pod["metadata"]["annotations"].as_object();
         let notes = annotations.into_iter().flatten().filter_map(|(name, value)| {
             name.starts_with("procx.dev/").then_some((name.clone(), value.as_str()?.to_owned()))
         });
@@ -146,8 +149,9 @@ impl From<&DynamicObject> for LiveChild {
             generation: meta.generation.unwrap_or_default(),
             created: meta.creation_timestamp.as_ref().map(|time| time.0).unwrap_or_default(),
             deleting: meta.deletion_timestamp.is_some(),
-            replicas: object.data["spec"]["replicas"].as_i64(),
-            fingerprint: fingerprint(&object.data["spec"], (&meta.labels, &controller)),
+            replicas: spec["replicas"].as_i64(),
+            suspended: spec["suspend"] == true,
+            fingerprint: fingerprint(spec, (&meta.labels, &controller)),
             status: ChildStatus::deserialize(&object.data["status"]).unwrap_or_default(),
             controller,
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Crontab, Entry};
+use super::{Crontab, Entry, Schedule};
 
 /// A crontab with more distinct schedules is better served by one process.
 pub const MOST_CRON_JOBS: usize = 50;
@@ -14,10 +14,10 @@ const DAY: SignedDuration = SignedDuration::from_hours(24);
 const DAYS_FORESEEN: i32 = 12 * 366;
 
 /// One CronJob: the entries that share a schedule and a zone.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct CronJobPlan {
-    /// Five fields, or `@every D`, which [`Crontab::cron_job_obstacle`] objects to.
-    pub schedule: String,
+    /// It may be `@every D`, which [`Crontab::cron_job_obstacle`] objects to.
+    pub schedule: Schedule,
     pub time_zone: String,
     /// Those entries and every variable. It gives the messages that the whole crontab would.
     pub crontab: String,
@@ -33,8 +33,8 @@ impl Crontab {
                 true => format!("CRON_TZ={zone} {schedule} {}\n", entry.command),
                 false => format!("{schedule} {}\n", entry.command),
             };
-            let crontab = entries.into_iter().map(line).collect::<String>() + &variables;
-            CronJobPlan { schedule, time_zone: zone.into(), crontab }
+            let crontab = entries.iter().copied().map(line).collect::<String>() + &variables;
+            CronJobPlan { schedule: entries[0].schedule.clone(), time_zone: zone.into(), crontab }
         };
         self.by_schedule().into_iter().map(plan).collect()
     }

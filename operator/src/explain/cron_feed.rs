@@ -29,6 +29,7 @@ pub fn cron_feed(spec: &CronFeedSpec, at: Situation) -> Assessment {
     let ready = match Feed::check(spec, at.now) {
         Err(flaw) => {
             status.bad_line = flaw.line.map(|line| line as u64);
+            status.mode = running_mode(at.observed);
             flaw.finding
         }
         Ok(feed) => {
@@ -47,6 +48,12 @@ pub fn cron_feed(spec: &CronFeedSpec, at: Situation) -> Assessment {
     };
     // Each tick changes a CronJob or a feeder's report, so no timer is needed.
     Assessment { facts: json!(status), conditions: vec![("Ready", ready)], recheck: None }
+}
+
+/// What goes on sending after a bad edit.
+fn running_mode(observed: &Observed) -> Option<FeedMode> {
+    let feeder = observed.child(ChildKind::Deployment, Role::Feeder).map(|_| FeedMode::Deployment);
+    feeder.or(observed.all(ChildKind::CronJob).next().map(|_| FeedMode::CronJobs))
 }
 
 fn by_cron_jobs(observed: &Observed) -> Finding {

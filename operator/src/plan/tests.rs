@@ -288,6 +288,31 @@ fn a_feeder_reaches_back_past_an_edit_only_for_ticks_that_were_not_sent() {
 }
 
 #[test]
+fn a_feeder_gives_way_to_cron_jobs_only_once_it_has_sent_its_ticks() {
+    let mut world = World::of("CronFeed");
+    world.realise(&world.plan(FEED, "crontab: '@daily a'\nmode: Deployment"));
+    for (problem, children) in [(Some(Finding::new(Reason::SendFailed, "down")), 2), (None, 1)] {
+        world.add_pod("feeder", Role::Feeder, Report { problem, ..Default::default() });
+        assert_eq!(world.plan(FEED, "crontab: '@daily a'").children.len(), children);
+    }
+}
+
+#[test]
+fn a_bad_crontab_keeps_the_schedule_unless_it_is_suspended() {
+    let mut world = World::of("CronFeed");
+    world.realise(&world.plan(FEED, "crontab: '@daily a'"));
+    assert_eq!(world.plan(FEED, "crontab: '@dialy a'").spared.len(), 1);
+    assert!(world.plan(FEED, "crontab: '@dialy a'\nsuspend: true").spared.is_empty());
+}
+
+#[test]
+fn a_crontab_that_no_pod_could_hold_is_refused() {
+    let crontab = format!("@daily {}\n", "é".repeat(30_000)).repeat(3);
+    let reasons = World::of("CronFeed").reasons(FEED, &json!({"crontab": crontab}).to_string());
+    assert_eq!(reasons, [Reason::InvalidSpec]);
+}
+
+#[test]
 fn a_tick_is_retried_until_about_the_next() {
     for (schedule, seconds) in [("* * * * *", 600), ("@hourly", 3600), ("@monthly", 86_400)] {
         let plan = World::of("CronFeed").plan(FEED, &format!("crontab: '{schedule} run'"));

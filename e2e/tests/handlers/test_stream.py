@@ -39,11 +39,8 @@ def test_the_examples_give_results_and_report_failures(jobs: Jobs, example: str)
     jobs.drain(*STREAM, *jobs.to_results, "-pipeline", 8, "-max-attempts", 1, "-hostenv", program)
     assert sorted(jobs.results()) == [b"ONE", b'TWO "2"\n\\N']
     [letter] = jobs.dead()
-    assert (
-        letter["payload_base64"] == "/w=="
-        and "payload" in letter["error"]
-        or "toUpperCase" in letter["error"]
-    )
+    assert letter["payload_base64"] == "/w=="
+    assert "payload" in letter["error"] or "toUpperCase" in letter["error"]
 
 
 def test_payloads_and_attributes_arrive_intact(jobs: Jobs) -> None:
@@ -160,11 +157,11 @@ def test_a_process_that_dies_while_idle_is_replaced(jobs: Jobs) -> None:
 
 def test_a_job_outlasts_its_lease_and_a_stop(jobs: Jobs) -> None:
     jobs.push("await go", "next")
-    worker = jobs.start(*STREAM, "-lease", "2s", *PROGRAM)
+    worker = jobs.start(*STREAM, "-lease", "4s", *PROGRAM)
     wait_for_runs(worker, 1)
     worker.signal(signal.SIGTERM)
-    other = jobs.start(*STREAM, "-lease", "2s", *PROGRAM)
-    wait_until(lambda: any(claim["seconds"] >= 3 for claim in jobs.stat()["jobs"]))
+    other = jobs.start(*STREAM, "-lease", "4s", *PROGRAM)
+    wait_until(lambda: any(claim["seconds"] >= 5 for claim in jobs.stat()["jobs"]))
     (jobs.procx.folder / "go").touch()
     assert worker.wait() == 0
     wait_for_runs(other, 1)

@@ -70,7 +70,8 @@ fn overview() -> String {
     page += &wrap(&format!("Drivers: {}", drivers.join(", ")), "\n", "\n  ");
     page + "\n\nFlags: procx -help worker, procx -help COMMAND, procx -help DRIVER.\n\
             The flag -x-y is also the variable PROCX_X_Y.\n\
-            Also: procx -version, procx -completions bash|zsh|fish, procx -reference.\n"
+            Also: procx -version, procx -completions bash|zsh|fish, procx -reference,\n\
+            procx -print-schema postgres|mysql|sqlite.\n"
 }
 
 fn command_page(command: &Command) -> String {

@@ -67,6 +67,10 @@ fn run(arguments: &[OsString]) -> Result<ExitCode> {
                 parse::Question::Completions => {
                     completions::script(topic.as_deref().unwrap_or_default())?
                 }
+                #[cfg(feature = "sql")]
+                parse::Question::Schema => crate::drivers::database::sql::schema::script(
+                    topic.as_deref().unwrap_or_default(),
+                )?,
             };
             return print(&answer).map(|()| ExitCode::SUCCESS);
         }

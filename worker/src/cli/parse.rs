@@ -28,6 +28,8 @@ pub enum Question {
     Version,
     Reference,
     Completions,
+    #[cfg(feature = "sql")]
+    Schema,
 }
 
 /// The settings from one origin.
@@ -153,6 +155,8 @@ fn question(name: &str) -> Option<Question> {
         "v" | "version" => Some(Question::Version),
         "reference" => Some(Question::Reference),
         "completions" => Some(Question::Completions),
+        #[cfg(feature = "sql")]
+        "print-schema" => Some(Question::Schema),
         _ => None,
     }
 }

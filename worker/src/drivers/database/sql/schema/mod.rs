@@ -41,10 +41,15 @@ impl Part {
     }
 }
 
-/// The script that makes all our tables in a database that has none.
-pub fn script(dialect: Dialect) -> String {
-    let upgrades = upgrades(dialect, &[Part::Claims, Part::Queue], &[]);
-    format!("{VERSIONS}\n{}", upgrades.expect("no version is too new"))
+/// The script that makes all our tables in a database of this driver that has none.
+pub fn script(driver: &str) -> Result<String> {
+    let dialect = match driver {
+        "mysql" => Dialect::Mysql,
+        "postgres" => Dialect::Postgres,
+        "sqlite" => Dialect::Sqlite,
+        _ => return Err(Error::setting("print-schema", "takes postgres, mysql or sqlite")),
+    };
+    Ok(format!("{VERSIONS}\n{}", upgrades(dialect, &[Part::Claims, Part::Queue], &[])?))
 }
 
 fn upgrades(dialect: Dialect, parts: &[Part], installed: &[(String, usize)]) -> Result<String> {

@@ -16,14 +16,20 @@ pub fn given<'a>(
         ));
     }
     let (scheme, rest) = url.split_once("://").unwrap_or_default();
-    // A bare / ? or # in a password would make part of it a host or a database, and so reach logs.
-    let path = rest.find(['/', '?', '#']).map_or("", |start| &rest[start..]);
-    let is_cut_short =
-        path.contains('@') && !rest[..rest.len() - path.len()].contains('@') && !path.contains('=');
-    if !schemes.contains(&scheme) || is_cut_short {
+    if !schemes.contains(&scheme) || is_cut_short(rest) {
         return Err(unreadable(prefix, schemes));
     }
     Ok(Some(url))
+}
+
+/// A bare / ? or # in a password would make part of it a host or a database, and so reach logs. The
+/// sign is an @ behind the host, other than in an option's value after a whole `user:password@`.
+fn is_cut_short(url: &str) -> bool {
+    let (authority, rest) = url.split_at(url.find(['/', '?', '#']).unwrap_or(url.len()));
+    rest.split_once('@').is_some_and(|(before, _)| {
+        let in_option = before.split_once('?').is_some_and(|(_, options)| options.contains('='));
+        !(in_option && authority.contains('@'))
+    })
 }
 
 /// Does not repeat the URL or what a parser said of it, since either may hold the password.

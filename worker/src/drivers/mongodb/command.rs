@@ -3,13 +3,19 @@
 use mongodb::bson::{Bson, Document, doc, oid::ObjectId};
 use serde_json::Value;
 
-use super::payload;
-use crate::{Error, Result, drivers::database::rows::KEY};
+use super::{connection::Server, payload};
+use crate::{
+    Error, Result,
+    drivers::database::rows::{KEY, blame},
+};
 
 /// Operators that hold JavaScript.
 const SCRIPTS: &[&str] = &["$where", "$code", "$function", "$accumulator"];
 /// Stands for the key while the text is read as Extended JSON.
 const MARK: &str = "procx-key";
+const NO_COMMAND: &str = "must be a command such as delete or update";
+/// MongoDB's code, as errors end with it.
+const COMMAND_NOT_FOUND: &str = "[59]";
 
 pub fn filter(flag: &str, text: &str) -> Result<Document> {
     if text.contains(KEY) {
@@ -54,10 +60,7 @@ impl Command {
         mark(&mut json).map_err(|problem| Error::setting(flag, problem))?;
         let template = document(flag, json)?;
         if template.is_empty() {
-            return Err(Error::setting(
-                flag,
-                "is empty, but must be a command such as delete or update",
-            ));
+            return Err(Error::setting(flag, NO_COMMAND));
         }
         Ok(Self { flag, template })
     }
@@ -66,10 +69,10 @@ impl Command {
         fill_members(&self.template, key, Place::default())
     }
 
-    /// A command that has the server check this one without running it, if there is such.
-    pub fn trial(&self) -> Option<Document> {
+    /// Has the server check the command without running it.
+    pub async fn check(&self, server: &Server) -> Result<()> {
         let mut command = self.with_key(&ObjectId::new().into());
-        let name = command.keys().next()?.to_ascii_lowercase();
+        let name = command.keys().next().map(|name| name.to_ascii_lowercase()).unwrap_or_default();
         // The server explains only one write at a time.
         for writes in ["deletes", "updates"] {
             if let Ok(writes) = command.get_array_mut(writes) {
@@ -77,8 +80,14 @@ impl Command {
             }
         }
         command.remove("writeConcern");
-        matches!(name.as_str(), "delete" | "update" | "findandmodify")
-            .then(|| doc! {"explain": command, "verbosity": "queryPlanner"})
+        let is_explainable = matches!(name.as_str(), "delete" | "update" | "findandmodify");
+        match server.command(doc! {"explain": command, "verbosity": "queryPlanner"}).await {
+            Err(error) if error.to_string().ends_with(COMMAND_NOT_FOUND) => {
+                Err(Error::setting(self.flag, format_args!("{NO_COMMAND}: {error}")))
+            }
+            Err(error) if is_explainable => Err(blame(self.flag, error)),
+            _ => Ok(()),
+        }
     }
 }
 

@@ -1,6 +1,12 @@
 //! Reaching MongoDB, and sorting its errors.
 
-use std::{fs::File, io::Write, os::fd::AsRawFd, path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    fs::File,
+    os::{fd::AsRawFd, unix::fs::FileExt},
+    path::PathBuf,
+    sync::Arc,
+    time::Duration,
+};
 
 use mongodb::{
     Client, Database,
@@ -8,7 +14,6 @@ use mongodb::{
     error::ErrorKind,
     options::{ClientOptions, ConnectionString, ReadPreference, ServerAddress, Tls, TlsOptions},
 };
-use nix::sys::memfd::{MFdFlags, memfd_create};
 use procx_crds::endpoint::MongodbConnection;
 
 use crate::{
@@ -122,11 +127,11 @@ fn client(
     // The client takes only files, with a certificate and its key in one, and reads them at once.
     let mut files = Vec::new();
     if pems.authorities.is_some() || tls.ca_file_path.is_none() {
-        tls.ca_file_path = Some(in_memory(pems.roots_pem()?.as_bytes(), &mut files)?);
+        tls.ca_file_path = Some(nameless(pems.roots_pem()?.as_bytes(), &mut files)?);
     }
     if let Some((certificate, key)) = &pems.identity {
         tls.cert_key_file_path =
-            Some(in_memory(&[certificate, &b"\n"[..], key].concat(), &mut files)?);
+            Some(nameless(&[certificate, &b"\n"[..], key].concat(), &mut files)?);
     }
     if connection.tls_insecure {
         tls.allow_invalid_certificates = Some(true);
@@ -135,12 +140,19 @@ fn client(
     Client::with_options(options).map_err(failure)
 }
 
-/// A path for `contents` that lasts as long as `files`, and needs no writable folder.
-fn in_memory(contents: &[u8], files: &mut Vec<File>) -> Result<PathBuf> {
-    let mut file =
-        File::from(memfd_create("procx", MFdFlags::MFD_CLOEXEC).map_err(Error::permanent)?);
-    file.write_all(contents).map_err(Error::permanent)?;
-    let path = format!("/proc/self/fd/{}", file.as_raw_fd());
+/// A path for `contents` that lasts as long as `files`.
+fn nameless(contents: &[u8], files: &mut Vec<File>) -> Result<PathBuf> {
+    // A container may have no writable folder.
+    #[cfg(target_os = "linux")]
+    let (folder, file) = {
+        use nix::sys::memfd::{MFdFlags, memfd_create};
+        ("/proc/self/fd", memfd_create("procx", MFdFlags::MFD_CLOEXEC).map(File::from))
+    };
+    #[cfg(not(target_os = "linux"))]
+    let (folder, file) = ("/dev/fd", tempfile::tempfile());
+    let file = file.map_err(Error::permanent)?;
+    file.write_all_at(contents, 0).map_err(Error::permanent)?;
+    let path = format!("{folder}/{}", file.as_raw_fd());
     files.push(file);
     Ok(path.into())
 }

@@ -89,9 +89,7 @@ impl Table for Documents {
 
     async fn check(&self) -> Result<()> {
         for command in [&self.clear, &self.fail].into_iter().flatten() {
-            if let Some(trial) = command.trial() {
-                self.server.command(trial).await.map_err(|error| blame(command.flag, error))?;
-            }
+            command.check(&self.server).await?;
         }
         Ok(())
     }

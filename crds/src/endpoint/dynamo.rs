@@ -12,8 +12,7 @@ use super::{AwsConnection, ClaimScope, Duplicates};
 pub struct AwsDynamo {
     #[serde(flatten)]
     pub connection: AwsConnection,
-    /// The table's name. The queries decide which table is used; this only goes into the default
-    /// claim scope.
+    /// Has no effect: the queries name their table.
     pub table: Option<String>,
     /// The PartiQL query that finds jobs.
     #[schemars(length(min = 1))]

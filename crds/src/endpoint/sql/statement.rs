@@ -68,9 +68,13 @@ impl Statement {
         Self { tokens }
     }
 
+    pub fn begins_with(&self, words: &[&str]) -> bool {
+        self.tokens.first().is_some_and(|first| first.is_any(words))
+    }
+
     /// Whether it visibly changes data, as `UPDATE … RETURNING` does.
     pub fn writes(&self) -> bool {
-        self.tokens.first().is_some_and(|first| first.is_any(&["UPDATE", "DELETE", "CALL"]))
+        self.begins_with(&["UPDATE", "DELETE", "CALL"])
             || self.tokens.iter().any(|token| token.depth < 2 && token.is("RETURNING"))
                 && self.tokens.iter().any(|token| token.is_any(&["UPDATE", "DELETE", "INSERT"]))
     }

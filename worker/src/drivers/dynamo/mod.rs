@@ -76,10 +76,7 @@ pub fn open(settings: &AwsDynamo, context: &Context) -> Result<Arc<dyn Queue>> {
         return Err(Error::setting("aws-dynamo-claims-table", "needs -aws-dynamo-key-path"));
     }
     let work = settings.clear_query.as_ref().unwrap_or(&settings.retrieve_query);
-    let scope = scope(
-        settings.claims.claim_scope.as_deref(),
-        [settings.table.as_deref().unwrap_or(""), work],
-    );
+    let scope = scope(settings.claims.claim_scope.as_deref(), [work.as_str()]);
     let claims: Box<dyn Claims> =
         Box::new(DynamoClaims::new(items.link.clone(), table, scope, context));
     Ok(rows::open(items, Some(claims), ABILITIES[0]))

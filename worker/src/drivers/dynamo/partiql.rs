@@ -42,7 +42,7 @@ pub struct Select {
 impl Select {
     pub fn read(flag: &'static str, text: &str) -> Result<Self> {
         let statement = parse(flag, text)?;
-        if text.contains(KEY) || !statement.tokens.first().is_some_and(|first| first.is("SELECT")) {
+        if text.contains(KEY) || !statement.begins_with(&["SELECT"]) {
             return Err(Error::setting(flag, format_args!("must be a SELECT, without {KEY}")));
         }
         Ok(Self { flag, statement })

@@ -9,13 +9,17 @@ use std::{
 use super::{Key, Receipt, Row, Rows, Table, Width};
 use crate::{
     Result,
-    drivers::database::claims::{Claims, Ending, PARKED, Ticket},
+    drivers::database::claims::{Claims, Ending, Hold, PARKED, Ticket},
     job::Job,
     queue::Request,
 };
 
 /// How long a list of keys is used, and so how late a more urgent row may be noticed.
 const FRESH: Duration = Duration::from_secs(1);
+/// A worker spends this many times as long on other things as on listing keys.
+const THRIFT: u32 = 4;
+/// A listing may have to pass every cleared row, so a fast worker lists up to this many times more.
+const GROWTH: usize = 32;
 /// How often one request lists keys before it concedes them to other workers.
 const LISTINGS: usize = 4;
 /// The most rows that a worker keeps for later after a query has claimed them.
@@ -26,14 +30,17 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 pub(super) struct Candidates<V> {
     keys: VecDeque<Key<V>>,
     depth: usize,
-    listed: Instant,
+    fresh_until: Instant,
+    /// How many jobs came of the latest list.
+    used: usize,
     /// Grows while nothing is found.
     pause: Duration,
 }
 
 impl<V> Default for Candidates<V> {
     fn default() -> Self {
-        Self { keys: VecDeque::new(), depth: 0, listed: Instant::now(), pause: SHORTEST_PAUSE }
+        let fresh_until = Instant::now();
+        Self { keys: VecDeque::new(), depth: 0, fresh_until, used: 0, pause: SHORTEST_PAUSE }
     }
 }
 
@@ -62,8 +69,7 @@ impl<T: Table> Rows<T> {
             if left.is_zero() {
                 return Ok(jobs);
             }
-            // An idle worker keeps the database busy a fifth of the time at most.
-            let pause = candidates.pause.max(4 * started.elapsed());
+            let pause = candidates.pause.max(THRIFT * started.elapsed());
             candidates.pause = LONGEST_PAUSE.min(2 * candidates.pause);
             tokio::select! {
                 () = request.interrupt.cancelled() => return Ok(jobs),
@@ -114,7 +120,7 @@ impl<T: Table> Rows<T> {
 
     async fn find(&self, candidates: &mut Candidates<T::Value>, most: usize) -> Result<Vec<Job>> {
         let mut contested = false;
-        if candidates.listed.elapsed() < FRESH && !candidates.keys.is_empty() {
+        if Instant::now() < candidates.fresh_until && !candidates.keys.is_empty() {
             let jobs = self.claim_next(candidates, most).await?;
             if !jobs.is_empty() {
                 return Ok(jobs);
@@ -122,11 +128,14 @@ impl<T: Table> Rows<T> {
             contested = true;
         }
         for _ in 0..LISTINGS {
-            let Some(survey) = self.survey(T::LISTED.max(most)).await? else {
+            let used = std::mem::take(&mut candidates.used);
+            let wanted = (2 * used).clamp(T::LISTED, GROWTH * T::LISTED).max(most);
+            let started = Instant::now();
+            let Some(survey) = self.survey(wanted).await? else {
                 return self.find_self_claimed(most).await;
             };
             (candidates.keys, candidates.depth) = (survey.free.into(), survey.depth);
-            candidates.listed = Instant::now();
+            candidates.fresh_until = Instant::now() + FRESH.max(THRIFT * started.elapsed());
             if candidates.keys.is_empty() {
                 break;
             }
@@ -188,6 +197,7 @@ impl<T: Table> Rows<T> {
         {
             tracing::warn!("cannot give up the claims on rows that are gone: {error}");
         }
+        candidates.used += jobs.len();
         failure.map_or(Ok(jobs), Err)
     }
 
@@ -208,7 +218,12 @@ impl<T: Table> Rows<T> {
                     None => taken.push(row),
                 }
             }
-            if !jobs.is_empty() || taken.len() >= KEPT {
+            if !jobs.is_empty() {
+                return Ok(jobs);
+            }
+            // Rows that were given up on stay for good, and must not come to fill the room.
+            let parked = self.memory.holds().await?.into_iter().filter(Hold::is_parked).count();
+            if taken.len() >= KEPT + parked {
                 return Ok(jobs);
             }
             let mut known: HashSet<_> = taken.iter().map(|row| row.key.name.clone()).collect();

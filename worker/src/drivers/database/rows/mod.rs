@@ -101,7 +101,7 @@ impl Width {
 pub trait Table: Send + Sync + 'static {
     type Value: Clone + Send + Sync + 'static;
 
-    /// How many keys to ask for when jobs are wanted.
+    /// The fewest keys to ask for when jobs are wanted.
     const LISTED: usize = 256;
     /// The most waiting rows that are counted.
     const COUNTED: usize = 10_000;
@@ -250,9 +250,9 @@ impl<T: Table> Sink for Rows<T> {}
 
 #[async_trait]
 impl<T: Table> Inspector for Rows<T> {
+    /// Leaves the clear and fail queries unchecked, so that a user who may only read can count.
     async fn backlog(&self) -> Result<Backlog> {
         let known = |count: usize| self.shared.as_ref().map(|_| count as u64);
-        self.check().await?;
         if let Some(count) = self.table.count().await? {
             if self.table.keys(1).await?.is_none() {
                 return Ok(Backlog { waiting: count, ..Backlog::default() });

@@ -67,6 +67,15 @@ impl Dialect {
         }
     }
 
+    /// The condition that `column` is one of `numbers`.
+    pub fn among(self, column: &str, numbers: impl IntoIterator<Item = i64>) -> String {
+        match self {
+            // One literal is parsed faster than a thousand.
+            Self::Postgres => format!("{column} = ANY ('{{{}}}')", list(numbers)),
+            _ => format!("{column} IN ({})", list(numbers)),
+        }
+    }
+
     /// The placeholder of the bound value with this number, from 1.
     pub fn placeholder(self, number: usize) -> String {
         if self == Self::Postgres { format!("${number}") } else { "?".into() }

@@ -8,7 +8,7 @@ use std::sync::{
 use async_trait::async_trait;
 use procx_crds::endpoint::statement::{Statement, Syntax, TokenKind};
 
-use super::{Dialect, Pool, Record, Value, dialect::list};
+use super::{Dialect, Pool, Record, Value, dialect::list, pool::Session};
 use crate::{
     Result,
     drivers::database::{
@@ -19,6 +19,7 @@ use crate::{
 
 /// The SQLSTATE of a write in a read-only transaction, as errors end with it.
 const WRITE_REFUSED: &str = "[25006]";
+const EXPLAINABLE: &[&str] = &["DELETE", "INSERT", "MERGE", "SELECT", "UPDATE", "WITH"];
 
 pub struct SqlTable {
     pool: Arc<Pool>,
@@ -100,6 +101,18 @@ impl SqlTable {
         result.await.map_err(|error| query.blame(error))
     }
 
+    /// Has the server check `query` without running it, and counts its columns.
+    async fn try_out(&self, session: &mut Session<'_>, query: &Query) -> Result<usize> {
+        let (sql, blame) = (query.statement.to_string(), |error| query.blame(error));
+        let columns = session.columns(sql.clone()).await.map_err(blame)?;
+        // PostgreSQL checks privileges and the parameters' values only when it makes a plan.
+        if self.pool.dialect == Dialect::Postgres && query.statement.begins_with(EXPLAINABLE) {
+            let sql = with_literals(&sql, &values(query, Some(&Value::Null)));
+            session.script(format!("EXPLAIN {sql}")).await.map_err(blame)?;
+        }
+        Ok(columns)
+    }
+
     async fn retrieve(&self, sql: String, more: Vec<Value>, access: Access) -> Result<Vec<Record>> {
         let query = &self.queries.retrieve;
         self.run(query, sql, [values(query, None), more].concat(), access).await
@@ -136,17 +149,13 @@ impl Table for SqlTable {
         let retrieve = &self.queries.retrieve;
         let mut session = self.pool.session().await?;
         session.script(self.pool.dialect.begin().into()).await?;
-        let columns = session.columns(retrieve.statement.to_string()).await;
-        let columns = columns.map_err(|error| retrieve.blame(error))?;
+        let columns = self.try_out(&mut session, retrieve).await?;
         // A procedure's columns are known only once it has run.
-        if !retrieve.statement.tokens.first().is_some_and(|first| first.is("CALL")) {
+        if !retrieve.statement.begins_with(&["CALL"]) {
             self.queries.check_columns(columns)?;
         }
         for query in self.queries.others().collect::<Vec<_>>() {
-            session
-                .columns(query.statement.to_string())
-                .await
-                .map_err(|error| query.blame(error))?;
+            self.try_out(&mut session, query).await?;
         }
         session.script("ROLLBACK".into()).await?;
         session.finish();
@@ -229,7 +238,10 @@ fn with_literals(sql: &str, values: &[Value]) -> String {
     for token in statement.tokens.iter_mut().filter(|token| token.kind == TokenKind::Parameter) {
         let number = token.text[1..].parse::<usize>().ok();
         let text = match number.and_then(|number| values.get(number.checked_sub(1)?)) {
-            None | Some(Value::Null) => continue,
+            None | Some(Value::Null) => {
+                token.text = "(NULL)".into();
+                continue;
+            }
             Some(Value::Integer(number)) => number.to_string(),
             Some(Value::Text(text) | Value::Json(text)) => text.clone(),
             Some(Value::Binary(bytes)) => format!("\\x{}", hex::encode(bytes)),

@@ -6,7 +6,7 @@ use super::{JOBS, Managed, Receipt};
 use crate::{
     Result,
     dead_letter::DeadLetter,
-    drivers::database::sql::{Dialect, dialect::list},
+    drivers::database::sql::Dialect,
     job::Job,
     queue::{Fate, Settlement, Verdict},
 };
@@ -16,7 +16,7 @@ impl Managed {
         let dialect = self.pool.dialect;
         let receipts: Vec<_> = jobs.iter().map(|job| job.receipt()).collect();
         let set = format!("lease_until = {}", dialect.later(self.lease));
-        self.fates(&dialect.update(JOBS, &set, &ours(&receipts), "seq"), &receipts).await
+        self.fates(&dialect.update(JOBS, &set, &self.ours(&receipts), "seq"), &receipts).await
     }
 
     pub(super) async fn apply(&self, settlements: &[Settlement]) -> Result<Vec<Fate>> {
@@ -42,7 +42,7 @@ impl Managed {
             }
         }
         if !removed.is_empty() {
-            script += &dialect.delete(JOBS, &ours(&removed), "seq");
+            script += &dialect.delete(JOBS, &self.ours(&removed), "seq");
         }
         if returned.is_empty() {
             return self.fates(&script, &all).await;
@@ -53,13 +53,11 @@ impl Managed {
             set += &format!("run_at = CASE token{delays} ELSE run_at END, ");
         }
         if !refunds.is_empty() {
-            set += &format!(
-                "attempts = attempts - CASE WHEN token IN ({}) THEN 1 ELSE 0 END, ",
-                list(refunds)
-            );
+            let refunded = dialect.among("token", refunds);
+            set += &format!("attempts = attempts - CASE WHEN {refunded} THEN 1 ELSE 0 END, ");
         }
         set += "lease_until = NULL, token = NULL";
-        script += &dialect.update(JOBS, &set, &ours(&returned), "seq");
+        script += &dialect.update(JOBS, &set, &self.ours(&returned), "seq");
         if dialect == Dialect::Postgres {
             script += &format!("NOTIFY {JOBS}, {};", self.queue);
         }
@@ -78,7 +76,7 @@ impl Managed {
             "INSERT INTO procx_dead (queue, job_id, attempts, error, stderr, attributes, payload) \
              SELECT queue, {id}, {}, {error}, {stderr}, attributes, payload FROM {JOBS} WHERE {} {};",
             cause.attempts,
-            ours(&[receipt]),
+            self.ours(&[receipt]),
             dialect.for_update(),
         )
     }
@@ -96,10 +94,11 @@ impl Managed {
         };
         Ok(receipts.iter().map(fate).collect())
     }
-}
 
-fn ours(receipts: &[&Receipt]) -> String {
-    let jobs = list(receipts.iter().map(|receipt| receipt.seq));
-    let tokens = list(receipts.iter().map(|receipt| receipt.token));
-    format!("seq IN ({jobs}) AND token IN ({tokens})")
+    fn ours(&self, receipts: &[&Receipt]) -> String {
+        let dialect = self.pool.dialect;
+        let jobs = dialect.among("seq", receipts.iter().map(|receipt| receipt.seq));
+        let tokens = dialect.among("token", receipts.iter().map(|receipt| receipt.token));
+        format!("{jobs} AND {tokens}")
+    }
 }

@@ -66,7 +66,12 @@ class SqlServer(Queue):
         self.sql(f"INSERT INTO {table} VALUES {', '.join([marks] * len(rows))}", *values)
 
     def settings(self, **settings: object) -> list[object]:
-        return [f"-{self.prefix}-{name.replace('_', '-')}={value}" for name, value in settings.items()]
+        """The driver's flags for these values. True is a switch, and None is left out."""
+        flags: list[object] = []
+        for name, value in settings.items():
+            if value is not None:
+                flags += [f"-{self.prefix}-{name.replace('_', '-')}", *[value] * (value is not True)]
+        return flags
 
     def connection(self, port: int | None = None) -> list[object]:
         server = self.server
@@ -111,12 +116,13 @@ class Keyed(SqlServer):
         super().__init__(server, folder)
         columns = f"id {self.serial} PRIMARY KEY, work {self.blob}, status varchar(9) DEFAULT 'pending'"
         self.sql(f"CREATE TABLE {self.key} ({columns}, failures int DEFAULT 0)")
+        self.sql(f"CREATE INDEX {self.key}_status ON {self.key} (status, id)")
 
     def queries(self) -> dict[str, object]:
         return {
             "retrieve_query": f"SELECT id, work FROM {self.key} WHERE status = {self.mark} ORDER BY id",
             "retrieve_params": "pending",
-            "query_key": "true",
+            "query_key": True,
             "clear_query": f"UPDATE {self.key} SET status = 'done' WHERE id = {self.mark}",
             "clear_params": "{{key}}",
             "fail_query": f"UPDATE {self.key} SET status = 'pending', failures = failures + 1"
@@ -124,8 +130,8 @@ class Keyed(SqlServer):
             "fail_params": "{{key}}",
         }
 
-    def flags(self, port: int | None = None) -> list[object]:
-        return [*self.connection(port), *self.settings(**self.queries())]
+    def flags(self, port: int | None = None, **changes: object) -> list[object]:
+        return [*self.connection(port), *self.settings(**self.queries() | changes)]
 
     def put(self, *payloads: bytes | str) -> None:
         self.insert(f"{self.key} (work)", [(payload,) for payload in encoded(payloads)])

@@ -1,0 +1,3 @@
+from tests.conformance.conftest import client
+
+__all__ = ["client"]

@@ -28,8 +28,8 @@ def test_a_password_may_hold_any_punctuation(procx: Procx, queue: Any) -> None:
     tenant = Tenant(queue, PASSWORD)
     tenant.grant_everything()
 
-    def by_url(password: str, **more: object) -> list[object]:
-        where = url(queue.driver, tenant.name, password, queue.server.address, tenant.name)
+    def by_url(inside: str, **more: object) -> list[object]:
+        where = url(queue.driver, tenant.name, inside, queue.server.address, tenant.name)
         return ["-driver", queue.driver, *queue.settings(url=where, queue="jobs", **more)]
 
     procx.run("send", *tenant.flags(queue="jobs"), "a")

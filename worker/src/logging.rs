@@ -10,11 +10,13 @@ use procx_crds::settings::{LogFormat, LogLevel, LogSettings};
 use tracing::{
     Event, Level, Subscriber,
     field::{Field, Visit},
+    span,
 };
 use tracing_subscriber::{
     Layer,
     filter::Targets,
     layer::{Context, SubscriberExt},
+    registry::LookupSpan,
 };
 
 struct Pending {
@@ -89,8 +91,17 @@ struct Lines {
     worker_id: String,
 }
 
-impl<S: Subscriber> Layer<S> for Lines {
-    fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
+/// A span's fields, as they go in each line that is logged inside it.
+struct SpanFields(Vec<u8>);
+
+impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Lines {
+    fn on_new_span(&self, fields: &span::Attributes<'_>, id: &span::Id, context: Context<'_, S>) {
+        let mut out = Vec::new();
+        fields.record(&mut Line { format: self.format, out: &mut out });
+        context.span(id).inspect(|span| span.extensions_mut().insert(SpanFields(out)));
+    }
+
+    fn on_event(&self, event: &Event<'_>, context: Context<'_, S>) {
         let level = match *event.metadata().level() {
             Level::ERROR => "error",
             Level::WARN => "warn",
@@ -106,6 +117,11 @@ impl<S: Subscriber> Layer<S> for Lines {
             };
             line.text("level", level);
             line.text("worker", &self.worker_id);
+            if let Some(span) = context.lookup_current()
+                && let Some(SpanFields(fields)) = span.extensions().get()
+            {
+                line.out.extend_from_slice(fields);
+            }
             event.record(&mut line);
             line.out.extend_from_slice(if self.format == LogFormat::Json { b"}\n" } else { b"\n" });
         });

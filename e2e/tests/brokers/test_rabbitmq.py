@@ -9,6 +9,7 @@ import pytest
 from harness import wait_until
 from harness.certificates import Certificates
 from harness.worker import Procx
+from tests.brokers.pages import blocks, shell
 from tests.conformance.client import Client
 from tests.conformance.queues.rabbitmq import Classic
 from tests.ledger import Ledger, names
@@ -23,10 +24,18 @@ def test_a_missing_queue_is_declared_durable(procx: Procx, rabbit: Classic) -> N
     wait_until(
         lambda: rabbit.connection.channel().queue_declare(rabbit.key, passive=True), ignoring=Exception
     )
+    # A producer's own plain declaration must still match.
     rabbit.channel.queue_declare(rabbit.key, durable=True)
     rabbit.put("hello")
     assert worker.wait() == 0
     assert worker.stdout == "the payload is: hello\n"
+
+
+def test_the_page_on_rabbitmq(procx: Procx, rabbit: Classic) -> None:
+    rabbit.put("hello")
+    (command,) = blocks("drivers/rabbitmq.md", "sh")
+    command = command.replace("amqp://guest:guest@localhost:5672", rabbit.server.url)
+    assert shell(procx, command.replace("my-queue", rabbit.key), {}) == "the payload is: hello\n"
 
 
 def test_one_job_runs_keep_the_order(procx: Procx, rabbit: Classic, ledger: Ledger) -> None:

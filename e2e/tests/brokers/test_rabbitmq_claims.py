@@ -1,87 +1,13 @@
-"""Jobs under RabbitMQ's timeouts, restarts and alarms."""
+"""Jobs under RabbitMQ's outages, restarts and alarms."""
 
 import signal
-import time
-from collections.abc import Iterator
-
-import pytest
 
 from harness import wait_until
 from harness.proxy import Proxy
-from harness.servers.rabbitmq import Rabbitmq
 from harness.worker import Procx
 from tests.conformance.client import Client
 from tests.conformance.queues.rabbitmq import Classic
 from tests.ledger import Ledger, is_alive, names
-
-
-@pytest.fixture(scope="module")
-def watchful(rabbitmq_server: Rabbitmq) -> Iterator[Rabbitmq]:
-    """The broker looks for overdue deliveries five times a second, and has a user who may declare
-    nothing."""
-    rabbitmq_server.control(
-        "eval",
-        "application:set_env(rabbit, channel_tick_interval, 200),"
-        'rabbit_auth_backend_internal:add_user(<<"meek">>, <<"meek">>, <<"test">>),'
-        'rabbit_auth_backend_internal:set_permissions(<<"meek">>, <<"/">>, <<"^$">>, <<".*">>, <<".*">>, '
-        '<<"test">>).',
-    )
-    yield rabbitmq_server
-    rabbitmq_server.control("eval", "application:set_env(rabbit, channel_tick_interval, 60000).")
-
-
-def with_timeout(rabbit: Classic, kind: str = "classic") -> None:
-    rabbit.channel.queue_delete(rabbit.key)
-    arguments = {"x-queue-type": kind, "x-consumer-timeout": 2500}
-    rabbit.channel.queue_declare(rabbit.key, durable=True, arguments=arguments)
-    rabbit.put("long")
-
-
-@pytest.mark.usefixtures("watchful")
-@pytest.mark.parametrize("kind", ["classic", "quorum"])
-def test_a_job_outlasts_the_consumer_timeout_even_while_stopping(
-    procx: Procx, rabbit: Classic, ledger: Ledger, kind: str
-) -> None:
-    with_timeout(rabbit, kind)
-    worker = Client(procx, rabbit).daemon(*ledger.gated_job())
-    ledger.wait_for_starts(1)
-    time.sleep(1.2)
-    worker.signal(signal.SIGTERM)
-    time.sleep(3)
-    ledger.open_gate()
-    assert worker.wait() == 0
-    assert ledger.attempts("long") == [1]
-    assert ledger.done() == ["long"]
-    assert rabbit.remaining() == 0
-
-
-@pytest.mark.usefixtures("watchful")
-def test_a_running_daemon_is_free_of_the_consumer_timeout(
-    procx: Procx, rabbit: Classic, ledger: Ledger
-) -> None:
-    with_timeout(rabbit)
-    worker = Client(procx, rabbit).daemon(*ledger.job("sleep 4"))
-    ledger.wait_for_ends(1)
-    assert worker.stop() == 0
-    assert ledger.attempts("long") == [1]
-    assert "level=warn" not in worker.stderr
-
-
-def test_a_timeout_that_cannot_be_raised_is_named_and_counted(
-    procx: Procx, watchful: Rabbitmq, rabbit: Classic, ledger: Ledger
-) -> None:
-    with_timeout(rabbit)
-    meek = ["-rabbitmq-url", f"amqp://meek:meek@{watchful.address}"]
-    client = Client(procx, rabbit)
-    worker = client.daemon(*meek, *ledger.gated_job())
-    ledger.wait_for_starts(1)
-    worker.signal(signal.SIGTERM)
-    worker.wait_for_log("consumer_timeout")
-    worker.wait_for_log("outcome=lost")
-    assert not is_alive(ledger.started[0].pid)
-    worker.wait()
-    client.run(*ledger.job())
-    assert ledger.attempts("long") == [1, 2]
 
 
 def test_jobs_carry_on_over_a_lost_connection(procx: Procx, rabbit: Classic, ledger: Ledger) -> None:

@@ -1,32 +1,20 @@
 """Jobstream's configuration and wire format, and the commands in the cloud drivers' pages."""
 
 import json
-import re
 from base64 import b64decode, b64encode
 from pathlib import Path
 
 import pytest
 
-from harness import REPOSITORY
 from harness.servers.aws import Aws
 from harness.servers.pubsub import Pubsub
 from harness.worker import Procx
+from tests.brokers.pages import blocks, shell
 from tests.cloud.gateway import Gateway
 from tests.cloud.queues import PubsubQueue, SqsQueue
 
 MESSAGE = {"foo": "bar", "naïve": "☃ 日本語 😀", "timestamp": 1602646620000}
 TEXT = json.dumps(MESSAGE, ensure_ascii=False, separators=(",", ":")).encode()
-
-
-def blocks(page: str, language: str) -> list[str]:
-    return re.findall(rf"```{language}\n(.*?)```", (REPOSITORY / "docs" / page).read_text(), re.DOTALL)
-
-
-def shell(procx: Procx, commands: str, env: dict[str, object]) -> str:
-    path = f"{procx.path.parent}:{procx.environment()['PATH']}"
-    process = procx.spawn("sh", "-ec", commands, env={**env, "PATH": path})
-    assert process.wait() == 0
-    return process.stdout
 
 
 def configured(queue: SqsQueue, folder: Path) -> list[object]:

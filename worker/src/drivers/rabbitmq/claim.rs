@@ -4,8 +4,12 @@ use std::sync::{Arc, Mutex, Weak};
 
 use super::{
     letter::Letter,
-    session::{Arrival, Lane, Session},
+    session::{Arrival, Session},
 };
+
+/// By default a quorum queue drops a message that it has taken back more than 20 times. Before
+/// that, the job is stopped and goes round as a fresh copy.
+const MOST_RETURNS: u32 = 15;
 
 pub struct Claim {
     pub letter: Letter,
@@ -18,13 +22,12 @@ struct Hold {
     tag: u64,
     /// Its copy is with the broker, and only the acknowledgement is left.
     copied: bool,
-    _lane: Arc<Lane>,
 }
 
 impl Claim {
     pub fn new(session: &Arc<Session>, arrival: Arrival) -> Arc<Self> {
-        let Arrival { letter, tag, lane, .. } = arrival;
-        let hold = Hold { session: Arc::downgrade(session), tag, copied: false, _lane: lane };
+        let Arrival { letter, tag, .. } = arrival;
+        let hold = Hold { session: Arc::downgrade(session), tag, copied: false };
         Arc::new(Self { letter, hold: Mutex::new(Some(hold)) })
     }
 
@@ -44,14 +47,13 @@ impl Claim {
     /// Takes over a redelivery of the same message. Equal messages are the same work, so it does
     /// not matter which of them it is.
     pub fn adopt(&self, session: &Arc<Session>, arrival: &Arrival) -> bool {
-        if !self.is_orphan() || self.letter != arrival.letter {
+        if arrival.returns > MOST_RETURNS || !self.is_orphan() || self.letter != arrival.letter {
             return false;
         }
         let mut hold = self.hold.lock().unwrap();
         let Some(hold) = hold.as_mut() else { return false };
         hold.session = Arc::downgrade(session);
         hold.tag = arrival.tag;
-        hold._lane = arrival.lane.clone();
         true
     }
 

@@ -11,6 +11,7 @@ use lapin::{
     Channel, Confirmation, Connection, ExchangeKind,
     options::{BasicPublishOptions, ExchangeDeclareOptions, QueueDeclareOptions},
     protocol::constants::REPLY_SUCCESS,
+    types::FieldTable,
 };
 use tokio::sync::Semaphore;
 
@@ -54,7 +55,7 @@ impl Client {
         .await?
     }
 
-    pub async fn on_channel<T, F>(&self, exchange: impl FnOnce(Channel) -> F) -> Result<T>
+    async fn on_channel<T, F>(&self, exchange: impl FnOnce(Channel) -> F) -> Result<T>
     where
         F: Future<Output = lapin::Result<T>>,
     {
@@ -111,16 +112,25 @@ impl Client {
 
     /// Declares a queue of the user's if it is missing.
     pub async fn create(&self, queue: &str) -> Result<()> {
-        match self.count(queue).await? {
-            Some(_) => Ok(()),
-            None => self.declare(&Place::Queue(queue.into())).await,
+        if self.count(queue).await?.is_some() {
+            return Ok(());
+        }
+        let place = Place::Queue(queue.into());
+        match self.declare(&place).await {
+            // From 4.3 a classic queue has no consumer timeout to set.
+            Err(error) if !error.is_transient() => self.declare_with(&place, <_>::default()).await,
+            declared => declared,
         }
     }
 
     async fn declare(&self, place: &Place) -> Result<()> {
+        self.declare_with(place, place.arguments()).await
+    }
+
+    async fn declare_with(&self, place: &Place, arguments: FieldTable) -> Result<()> {
         let declare = |channel: Channel| async move {
             let (name, options) = (place.routing_key().into(), QueueDeclareOptions::durable());
-            channel.queue_declare(name, options, place.arguments()).await.map(drop)
+            channel.queue_declare(name, options, arguments).await.map(drop)
         };
         let failed = |error: Error| error.context(format_args!("cannot declare {place}"));
         self.on_channel(declare).await.map_err(failed)

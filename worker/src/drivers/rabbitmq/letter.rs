@@ -177,6 +177,13 @@ impl PartialEq for Letter {
     }
 }
 
+/// How often a quorum queue has taken this message back.
+pub fn returns(delivery: &Delivery) -> u32 {
+    let headers = delivery.properties.headers().as_ref();
+    let count = headers.and_then(|headers| headers.inner().get("x-delivery-count"));
+    count.and_then(|count| to_text(count).parse().ok()).unwrap_or(0)
+}
+
 /// The broker's own records, and `CC` and `BCC`, which would route a copy to further queues.
 fn is_the_brokers(header: &str) -> bool {
     ["x-death", "x-delivery-count", "x-acquired-count", "CC", "BCC"].contains(&header)

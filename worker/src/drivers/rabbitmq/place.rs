@@ -59,7 +59,8 @@ impl Place {
                 ("x-dead-letter-strategy", "at-least-once"),
                 ("x-overflow", "reject-publish"),
             ],
-            Self::Queue(_) | Self::Exchange { .. } => &[],
+            Self::Queue(_) => return consumer_timeout(),
+            Self::Exchange { .. } => &[],
         };
         let mut arguments = FieldTable::default();
         for (name, value) in pairs {
@@ -67,6 +68,15 @@ impl Place {
         }
         arguments
     }
+}
+
+/// Asks for a consumer timeout of 24 days, which every Erlang timer can hold: heartbeats already
+/// tell the broker whether a worker lives. Up to 4.2 it is read from a queue's arguments only, and
+/// from 4.3 from a consumer's too.
+pub fn consumer_timeout() -> FieldTable {
+    let mut arguments = FieldTable::default();
+    arguments.insert("x-consumer-timeout".into(), AMQPValue::LongLongInt(i32::MAX.into()));
+    arguments
 }
 
 impl fmt::Display for Place {

@@ -2,35 +2,27 @@
 
 use std::{
     collections::{BTreeSet, VecDeque},
-    sync::{Arc, Mutex, OnceLock, Weak},
+    sync::{Arc, Mutex, OnceLock},
     time::{Duration, Instant},
 };
 
-use futures::{FutureExt, StreamExt, future::try_join_all};
+use futures::{FutureExt, StreamExt, future::try_join_all, stream::BoxStream};
 use lapin::{
-    Channel, Consumer,
-    message::Delivery,
-    options::{BasicAckOptions, QueueDeclareOptions},
+    Channel, Consumer, Event, message::Delivery, options::BasicAckOptions,
     protocol::constants::REPLY_SUCCESS,
-    types::{AMQPValue, FieldTable, ShortString},
 };
 
 use super::{
     client::{self, Client},
-    letter::Letter,
-    place::Place,
+    letter::{self, Letter},
+    place::{self, Place},
     required,
     server::{self, Server, judge, lost},
 };
-use crate::{
-    Error, Result,
-    drivers::link::{PATIENCE, within},
-};
+use crate::{Error, Result};
 
-/// The consumer timeout that is asked for: 24 days, which every Erlang timer can hold. Heartbeats
-/// already tell the broker whether a worker lives.
-const CONSUMER_TIMEOUT_MILLIS: i64 = i32::MAX as i64;
-const YOUNG: Duration = Duration::from_secs(1);
+/// How long a prefetch outlasts the need for it.
+const PREFETCH_LINGERS: Duration = Duration::from_secs(1);
 
 pub struct Session {
     client: Arc<Client>,
@@ -40,6 +32,8 @@ pub struct Session {
     unacknowledged: Mutex<BTreeSet<u64>>,
     /// An acknowledgement of many must not overtake one of a delivery among them.
     acknowledging: tokio::sync::Mutex<()>,
+    /// Only these say why the broker closed a channel that has no consumer.
+    events: Mutex<BoxStream<'static, Event>>,
     failure: OnceLock<Error>,
 }
 
@@ -48,8 +42,6 @@ pub struct Inbox {
     subscription: Option<Subscription>,
     pub arrivals: VecDeque<Arrival>,
     first_seen: Option<u64>,
-    /// Cancelled consumers that may yet need a stand-in.
-    retired: Vec<Weak<Lane>>,
 }
 
 impl Inbox {
@@ -64,35 +56,29 @@ impl Inbox {
         first.is_some() && std::mem::replace(&mut self.first_seen, first) == first
     }
 
-    /// Whether the prefetch should become `wanted`. A change costs round trips, so one that was
-    /// just made is not taken back.
-    pub fn should_change_to(&self, wanted: u16) -> bool {
-        self.subscription
-            .as_ref()
-            .is_none_or(|current| wanted > current.prefetch || current.lane.since.elapsed() > YOUNG)
+    /// Whether the prefetch should become `wanted`. A change costs round trips, so it is lowered
+    /// only once less has been wanted for a while.
+    pub fn should_change_to(&mut self, wanted: u16) -> bool {
+        let Some(current) = &mut self.subscription else { return true };
+        if wanted == current.prefetch {
+            current.last_wanted = Instant::now();
+        }
+        wanted > current.prefetch || current.last_wanted.elapsed() > PREFETCH_LINGERS
     }
 }
 
 struct Subscription {
     consumer: Consumer,
     prefetch: u16,
-    lane: Arc<Lane>,
-}
-
-/// What the jobs of one consumer share.
-pub struct Lane {
-    tag: ShortString,
-    since: Instant,
-    /// The broker forgets a cancelled consumer's timeout and applies its default to the jobs that
-    /// still run. So a consumer of the same name waits on an empty queue until they end.
-    stand_in: OnceLock<Consumer>,
+    last_wanted: Instant,
 }
 
 pub struct Arrival {
     pub letter: Letter,
     pub tag: u64,
     pub redelivered: bool,
-    pub lane: Arc<Lane>,
+    /// How often a quorum queue has taken it back.
+    pub returns: u32,
 }
 
 impl Session {
@@ -102,6 +88,7 @@ impl Session {
         client.ensure(&Place::Queue(queue.clone())).await?;
         Ok(Arc::new(Self {
             channel: client.connection.create_channel().await.map_err(judge)?,
+            events: Mutex::new(client.connection.events_listener().boxed()),
             client,
             queue,
             inbox: <_>::default(),
@@ -117,13 +104,7 @@ impl Session {
 
     /// Fails, with the broker's reason if it gave one, once the session is over.
     pub fn check(&self) -> Result<()> {
-        if self.is_open() {
-            return Ok(());
-        }
-        if let Ok(mut inbox) = self.inbox.try_lock() {
-            self.collect(&mut inbox)?;
-        }
-        Err(self.failure.get().cloned().unwrap_or_else(lost))
+        if self.is_open() { Ok(()) } else { Err(self.fail(lost())) }
     }
 
     /// Sets the prefetch, which only a new consumer can change; zero ends deliveries. The old
@@ -137,60 +118,19 @@ impl Session {
         let mut new = None;
         if prefetch > 0 {
             self.call(self.channel.basic_qos(prefetch, <_>::default())).await?;
-            let consumer = self.consume(self.queue.as_str().into(), "".into()).await?;
-            let lane =
-                Lane { tag: consumer.tag(), since: Instant::now(), stand_in: OnceLock::new() };
-            new = Some(Subscription { consumer, prefetch, lane: Arc::new(lane) });
+            let (queue, arguments) = (self.queue.as_str().into(), place::consumer_timeout());
+            let consumer = self.channel.basic_consume(queue, "".into(), <_>::default(), arguments);
+            let consumer = self.call(consumer).await?;
+            new = Some(Subscription { consumer, prefetch, last_wanted: Instant::now() });
         }
         if let Some(mut old) = std::mem::replace(&mut inbox.subscription, new) {
             self.call(self.channel.basic_cancel(old.consumer.tag(), <_>::default())).await?;
             while let Some(Some(Ok(delivery))) = next_ready(&mut old.consumer) {
-                inbox.arrivals.push_back(self.arrival(delivery, &old.lane));
+                inbox.arrivals.push_back(self.arrival(delivery));
             }
-            inbox.retired.push(Arc::downgrade(&old.lane));
         }
-        self.cover_retired(inbox).await?;
         self.collect(inbox)?;
         inbox.arrivals.make_contiguous().sort_by_key(|arrival| arrival.tag);
-        Ok(())
-    }
-
-    async fn consume(&self, queue: ShortString, tag: ShortString) -> Result<Consumer> {
-        let mut arguments = FieldTable::default();
-        arguments
-            .insert("x-consumer-timeout".into(), AMQPValue::LongLongInt(CONSUMER_TIMEOUT_MILLIS));
-        self.call(self.channel.basic_consume(queue, tag, <_>::default(), arguments)).await
-    }
-
-    /// Gives a stand-in to each cancelled consumer whose jobs are taking their time.
-    pub async fn cover_retired(&self, inbox: &mut Inbox) -> Result<()> {
-        for lane in std::mem::take(&mut inbox.retired).iter().filter_map(Weak::upgrade) {
-            if lane.since.elapsed() > YOUNG {
-                self.stand_in_for(&lane).await?;
-            } else {
-                inbox.retired.push(Arc::downgrade(&lane));
-            }
-        }
-        Ok(())
-    }
-
-    async fn stand_in_for(&self, lane: &Lane) -> Result<()> {
-        let name =
-            ShortString::from(format!("{}.procx.idle.{:08x}", self.queue, fastrand::u32(..)));
-        // Permissions are tried on another channel, because a refusal here would lose the jobs.
-        let usable = self.client.on_channel(|channel| {
-            let (name, options) = (name.clone(), QueueDeclareOptions::exclusive().auto_delete());
-            async move {
-                channel.queue_declare(name.clone(), options, <_>::default()).await?;
-                channel.basic_get(name, <_>::default()).await
-            }
-        });
-        match within(PATIENCE, usable).await {
-            Ok(_) => drop(lane.stand_in.set(self.consume(name, lane.tag.clone()).await?)),
-            Err(error) => {
-                tracing::debug!(%error, "running jobs have the broker's consumer_timeout")
-            }
-        }
         Ok(())
     }
 
@@ -198,7 +138,7 @@ impl Session {
     pub fn collect(&self, inbox: &mut Inbox) -> Result<()> {
         let Some(subscription) = &mut inbox.subscription else { return Ok(()) };
         while let Some(next) = next_ready(&mut subscription.consumer) {
-            inbox.arrivals.push_back(self.arrival(self.delivered(next)?, &subscription.lane));
+            inbox.arrivals.push_back(self.arrival(self.delivered(next)?));
         }
         Ok(())
     }
@@ -207,7 +147,7 @@ impl Session {
     pub async fn wait(&self, inbox: &mut Inbox) -> Result<()> {
         let Some(subscription) = &mut inbox.subscription else { return Ok(()) };
         let delivery = self.delivered(subscription.consumer.next().await)?;
-        inbox.arrivals.push_back(self.arrival(delivery, &subscription.lane));
+        inbox.arrivals.push_back(self.arrival(delivery));
         self.collect(inbox)
     }
 
@@ -266,10 +206,11 @@ impl Session {
         next.and_then(|next| next.map_err(judge)).map_err(|error| self.fail(error))
     }
 
-    fn arrival(&self, delivery: Delivery, lane: &Arc<Lane>) -> Arrival {
+    fn arrival(&self, delivery: Delivery) -> Arrival {
         let (tag, redelivered) = (delivery.delivery_tag, delivery.redelivered);
         self.unacknowledged.lock().unwrap().insert(tag);
-        Arrival { letter: Letter::received(delivery), tag, redelivered, lane: lane.clone() }
+        let returns = letter::returns(&delivery);
+        Arrival { letter: Letter::received(delivery), tag, redelivered, returns }
     }
 
     async fn call<T>(&self, call: impl Future<Output = lapin::Result<T>>) -> Result<T> {
@@ -277,7 +218,16 @@ impl Session {
     }
 
     fn fail(&self, error: Error) -> Error {
-        self.failure.get_or_init(|| error).clone()
+        let reason = || {
+            let mut events = self.events.lock().unwrap();
+            let ready = std::iter::from_fn(|| events.next().now_or_never()?);
+            let reasons = ready.filter_map(|event| match event {
+                Event::Error(reason) => Some(judge(reason)),
+                _ => None,
+            });
+            reasons.last().unwrap_or(error)
+        };
+        self.failure.get_or_init(reason).clone()
     }
 }
 

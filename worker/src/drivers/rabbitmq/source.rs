@@ -212,7 +212,6 @@ impl Rabbitmq {
     async fn tend(&self, session: &Arc<Session>) -> Result<()> {
         let Ok(mut inbox) = session.inbox.try_lock() else { return Ok(()) };
         self.adopt(session, &mut inbox)?;
-        session.cover_retired(&mut inbox).await?;
         // A batch that was prefetched for short jobs is better off with other workers.
         let running = prefetch(session.held() - inbox.arrivals.len());
         if inbox.prefetch() > running && inbox.is_stale() {

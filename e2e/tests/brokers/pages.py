@@ -1,0 +1,21 @@
+"""Runs what the manual's pages show."""
+
+import re
+
+from harness import REPOSITORY
+from harness.worker import Process, Procx
+
+
+def blocks(page: str, language: str) -> list[str]:
+    return re.findall(rf"```{language}\n(.*?)```", (REPOSITORY / "docs" / page).read_text(), re.DOTALL)
+
+
+def start_shell(procx: Procx, commands: str, env: dict[str, object]) -> Process:
+    path = f"{procx.path.parent}:{procx.environment()['PATH']}"
+    return procx.spawn("sh", "-ec", commands, env={**env, "PATH": path})
+
+
+def shell(procx: Procx, commands: str, env: dict[str, object]) -> str:
+    process = start_shell(procx, commands, env)
+    assert process.wait() == 0
+    return process.stdout

@@ -4,14 +4,17 @@ import base64
 import binascii
 import json
 import signal
+import socket
 from pathlib import Path
 
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from harness import wait_until
 from harness.certificates import Certificates
 from harness.servers.nats import Nats
 from harness.worker import Procx
+from tests.brokers.pages import blocks, shell
 from tests.conformance.client import Client
 from tests.conformance.queues.nats import NatsQueue
 from tests.ledger import Ledger, is_alive, names
@@ -30,6 +33,12 @@ def test_a_missing_stream_is_made_as_a_work_queue(procx: Procx, stream: NatsQueu
     procx.run(*flags(stream.server, subject), "-drain", *ledger.job())
     assert ledger.done() == names(2)
     assert stream.nats.stream_info(name).state.messages == 0
+
+
+def test_the_page_on_nats(procx: Procx, nats_server: Nats) -> None:
+    (commands,) = blocks("drivers/nats.md", "sh")
+    commands = commands.replace("localhost:4222", nats_server.address)
+    assert shell(procx, commands, {}) == "the payload is: cat.png\n"
 
 
 def test_each_queue_group_gets_every_job(procx: Procx, stream: NatsQueue, ledger: Ledger) -> None:
@@ -97,6 +106,24 @@ def test_a_frozen_worker_loses_its_job_to_another(procx: Procx, stream: NatsQueu
     frozen.wait_for_log("outcome=lost")
     assert not is_alive(ledger.started[0].pid)
     assert stream.remaining() == 1
+
+
+def test_a_delay_holds_after_its_first_delivery_was_lost(
+    procx: Procx, stream: NatsQueue, ledger: Ledger
+) -> None:
+    client = Client(procx, stream)
+    client.drain("true")
+    client.command("send", "-delay", "1h", "later")
+    [consumer] = stream.nats.consumers_info(stream.key)
+    with socket.create_connection((stream.server.host, stream.server.port)) as doomed:
+        pull = f"$JS.API.CONSUMER.MSG.NEXT.{stream.key}.{consumer.name}"
+        doomed.sendall(f'CONNECT {{"headers":true}}\r\nSUB in 1\r\nPUB {pull} in 1\r\n1\r\n'.encode())
+        assert b"later\r\n" in doomed.makefile("rb")
+    client.daemon(*ledger.job())
+    wait_until(lambda: stream.nats.consumer_info(stream.key, consumer.name).delivered.consumer_seq == 2)
+    stream.put("now")
+    ledger.wait_for_ends(1)
+    assert [entry.payload for entry in ledger.started] == ["now"]
 
 
 def test_a_job_runs_once_over_a_restart_longer_than_its_lease(procx: Procx, ledger: Ledger) -> None:

@@ -25,6 +25,8 @@ pub const SUBJECT: &str = "nats-subject";
 const MOST_BYTES: u64 = 16 << 20;
 /// How much longer than asked the server may take to end a pull.
 const PULL_SLACK: Duration = Duration::from_secs(2);
+/// How far the clocks of two workers may differ.
+const CLOCK_SLACK: Duration = Duration::from_secs(1);
 
 pub struct Claim {
     pub sequence: u64,
@@ -194,9 +196,10 @@ impl Nats {
                 attributes.remove(DELAY).and_then(|millis| millis.parse::<u64>().ok())
             {
                 attempt -= 1;
-                if attempt == 0 {
-                    let left = Duration::from_millis(millis)
-                        .saturating_sub(sent_at.elapsed().unwrap_or_default());
+                let left = Duration::from_millis(millis)
+                    .saturating_sub(sent_at.elapsed().unwrap_or_default());
+                // A later delivery is early too if the worker that got the first one died.
+                if attempt == 0 || left > CLOCK_SLACK {
                     early.push((reply, again_after(left)));
                     continue;
                 }

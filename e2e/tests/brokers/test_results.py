@@ -1,6 +1,7 @@
 """-result and send -await."""
 
 import hashlib
+import json
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,6 +11,7 @@ from harness import wait_until
 from harness.proxy import Proxy
 from harness.servers.redis import Redis, join_cluster
 from harness.worker import Procx
+from tests.brokers.pages import blocks, shell, start_shell
 from tests.conformance.client import Client
 from tests.conformance.queue import Queue, needs
 from tests.conformance.queues.nats import NatsQueue
@@ -151,6 +153,14 @@ def test_a_stream_handlers_results_are_delivered_and_encoded(procx: Procx, jobs:
     assert sorted(taken.stdout.decode().split()) == names(50)
 
 
+def test_a_commands_output_is_its_result(procx: Procx, jobs: RedisList) -> None:
+    client, result = Client(procx, jobs), ["-result", f"destination=both,redis-key={jobs.key}.out"]
+    client.daemon("-handler", "command", *result)
+    message = json.dumps({"command": 'printf sent; printf kept >"$PROCX_JOB_RESULT_FILE"'})
+    assert client.command("send", "-await", *result, message) == "kept"
+    assert wait_until(lambda: jobs.redis.lrange(f"{jobs.key}.out", 0, -1)) == [b"sent"]
+
+
 def test_keys_go_to_every_node_of_a_cluster(procx: Procx, jobs: RedisList, ledger: Ledger) -> None:
     with Redis(cluster=True) as low, Redis(cluster=True) as high:
         nodes: list[Any] = [low.client(), high.client()]
@@ -186,6 +196,36 @@ def test_awaiting_senders_share_a_queue_of_results(
     assert [(sender.wait(), sender.stdout) for sender in senders] == [(0, name.upper()) for name in names(3)]
     left = client.drain(f"-{setting}", f"{queue.key}.out", "-max-attempts", 1000, "printenv", "PROCX_PAYLOAD")
     assert left.stdout == b"UNAWAITED\n"
+
+
+def test_awaiting_a_duplicate_gives_the_first_result(procx: Procx, jobs: RedisList, ledger: Ledger) -> None:
+    client = Client(procx, jobs)
+    client.daemon(*TO_KEY, *ledger.job("printf $PROCX_PAYLOAD"))
+    for payload in ["first", "second"]:
+        assert client.command("send", "-await", *TO_KEY, "-deduplication-id", jobs.key, payload) == "first"
+    assert ledger.done() == ["first"]
+
+
+def test_await_refuses_a_queue_crowded_with_other_results(procx: Procx, jobs: RedisList) -> None:
+    out = f"{jobs.key}.out"
+    jobs.redis.rpush(out, *names(1001))
+    refused = procx.run("send", *jobs.flags(), "-await", "-result", f"redis-key={out}", "job", check=False)
+    assert refused.returncode == 1
+    assert b"use destination=redis" in refused.stderr
+    assert (jobs.remaining(), jobs.redis.llen(out)) == (0, 1001)
+
+
+@needs(lambda kind: kind.name in {"aws-sqs", "aws-sqs-fifo", "gcp-pubsub", "redis-stream", "sqlite"})
+def test_await_works_through_other_sources(procx: Procx, queue: Queue, redis_server: Redis) -> None:
+    client, result = Client(procx, queue), ["-result", f"destination=redis,redis-host={redis_server.address}"]
+    client.daemon(*result, *UPPER)
+    assert client.command("send", "-await", *result, "hello") == "HELLO"
+
+
+def test_the_page_on_results(procx: Procx, redis_server: Redis) -> None:
+    work, send = blocks("results.md", "sh")
+    start_shell(procx, work, {"PROCX_REDIS_HOST": redis_server.address})
+    assert shell(procx, send, {"PROCX_REDIS_HOST": redis_server.address}) == "HELLO\n"
 
 
 def test_await_ends_when_the_job_dies_or_the_wait_is_over(procx: Procx, jobs: RedisList) -> None:

@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 use super::{AWAITED, CORRELATION_ID, Outlets};
 use crate::{
     Error, Result, backoff, codec,
-    dead_letter::Selection,
+    dead_letter::{DeadLetter, Selection},
     job::{Job, Message, new_id},
     queue::{DeadAction, Fate, Queue, Request, Settlement, Verdict},
 };
@@ -19,16 +19,36 @@ const MOST_HELD: usize = 1000;
 
 impl Outlets {
     /// Sends `message` to `jobs` and returns its result, or why the job was given up on.
-    pub async fn call(
+    pub async fn call(&self, jobs: &dyn Queue, message: Message, wait: Duration) -> Result<Bytes> {
+        let results = self.queue.as_deref().filter(|_| self.store.is_none());
+        if results.into_iter().chain([jobs]).any(|queue| queue.abilities().name == "centauri") {
+            let problem = "cannot tie a result to its job, since Centauri carries no ids";
+            return Err(Error::setting("await", problem));
+        }
+        let result = self.send_and_wait(jobs, message, wait).await;
+        if let Some(queue) = results {
+            // A broker that pushes would go on giving this caller the results of others.
+            let _reading = self.reading.lock().await;
+            queue.stop_receiving().await;
+        }
+        result
+    }
+
+    async fn send_and_wait(
         &self,
         jobs: &dyn Queue,
         mut message: Message,
         wait: Duration,
     ) -> Result<Bytes> {
-        let id = message.id.get_or_insert_with(new_id).clone();
+        // A job that is dropped as a duplicate has the result of the first.
+        let id = message.deduplication_id.clone().unwrap_or_else(new_id);
+        message.id = Some(id.clone());
         message.attributes.insert(AWAITED.into(), "true".into());
         // Shows up a wrong setting before the job is sent.
-        self.look(&id, None).await.map_err(|error| error.context("in -result"))?;
+        let earlier = self.look(&id, None).await.map_err(|error| error.context("in -result"))?;
+        if let Some(result) = earlier {
+            return Ok(result);
+        }
         jobs.send(&[message]).await?;
         let over = CancellationToken::new();
         let result = async {
@@ -105,6 +125,7 @@ async fn take(
         wait = Duration::ZERO;
     }
     let result = held.iter().find(|job| is_ours(job)).map(|job| job.payload.clone());
+    let crowded = result.is_none() && held.len() >= MOST_HELD;
     let settle = |job| Settlement {
         verdict: if is_ours(&job) { Verdict::Done } else { Verdict::Release },
         job: Arc::new(job),
@@ -119,6 +140,10 @@ async fn take(
         && result.is_none()
     {
         return Err(error);
+    } else if crowded {
+        return Err(Error::permanent(format_args!(
+            "cannot look past the {MOST_HELD} results of other jobs; use destination=redis"
+        )));
     }
     Ok(result)
 }
@@ -137,7 +162,7 @@ async fn death(jobs: &dyn Queue, id: &str) -> String {
             continue;
         };
         let mut error = None;
-        let mut report = |letter: crate::dead_letter::DeadLetter| error = Some(letter.cause.error);
+        let mut report = |letter: DeadLetter| error = Some(letter.cause.error);
         if dead != searched
             && jobs.dead_letters(DeadAction::List, &selection, &mut report).await.is_ok()
         {

@@ -8,12 +8,12 @@ use std::{
 use async_trait::async_trait;
 use futures::future::BoxFuture;
 
-use super::Outlets;
+use super::{APP_ID, AWAITED, CORRELATION_ID, Outlets, outbox::Outbox};
 use crate::{
-    Error, ErrorKind, Result, backoff,
+    Error, ErrorKind, Result, backoff, codec,
     engine::Mode,
     handler::{Handler, Outcome, Output, Task},
-    job::Failure,
+    job::{Failure, Job, Message, Reply},
 };
 
 /// How long a worker that is ending keeps trying to deliver a result.
@@ -26,10 +26,11 @@ struct WithResults {
 
 struct Courier {
     outlets: Outlets,
+    outbox: Option<Outbox>,
     one_job: bool,
     /// Why results are held up, for as long as any is.
     outage: Mutex<Option<String>>,
-    loop_warning: Once,
+    skip_notice: Once,
 }
 
 impl Outlets {
@@ -42,8 +43,13 @@ impl Outlets {
         {
             return Err(undelivered(error));
         }
-        let courier =
-            Courier { outlets: self, one_job, outage: Mutex::new(None), loop_warning: Once::new() };
+        let courier = Courier {
+            outbox: self.queue.clone().map(|queue| Outbox::new(queue)),
+            outlets: self,
+            one_job,
+            outage: Mutex::new(None),
+            skip_notice: Once::new(),
+        };
         Ok(Arc::new(WithResults { inner, courier: Arc::new(courier) }))
     }
 }
@@ -60,10 +66,11 @@ impl Handler for WithResults {
 
     fn run(&self, task: Task) -> BoxFuture<'static, Outcome> {
         let courier = self.courier.clone();
-        if courier.outlets.produced(&task.job) {
-            courier.loop_warning.call_once(|| {
-                tracing::warn!("results come back to this queue as jobs, until one has no output");
+        if courier.outlets.skips_own && courier.produced(&task.job) {
+            courier.skip_notice.call_once(|| {
+                tracing::info!("the queue is bound to this job's own results, which are not run");
             });
+            return Box::pin(std::future::ready(Outcome::Done(Output::default())));
         }
         let running = self.inner.run(task.clone());
         Box::pin(async move {
@@ -84,7 +91,7 @@ impl Courier {
     async fn deliver(&self, task: &Task, output: &Output) -> Outcome {
         let trouble = Mutex::new(None);
         let attempt = || async {
-            self.outlets.deliver(&task.job, output).await.inspect_err(|error| {
+            self.write(&task.job, output).await.inspect_err(|error| {
                 *self.outage.lock().unwrap() = Some(undelivered(error.clone()).to_string());
                 *trouble.lock().unwrap() = Some(error.clone());
             })
@@ -116,6 +123,35 @@ impl Courier {
                 _ => Outcome::Failed(failure(error)),
             },
         }
+    }
+
+    /// The key is written first, so that whoever gets the message finds it.
+    async fn write(&self, job: &Job, output: &Output) -> Result<()> {
+        let Outlets { store, keeping, codec, labels, .. } = &self.outlets;
+        let awaited = job.attributes.contains_key(AWAITED);
+        let (key, expires) = (keeping.key(&job.id), keeping.expires.0);
+        let stored = output.stored.as_ref().unwrap_or(&output.result);
+        if let Some(store) = store.as_ref().filter(|_| awaited || !stored.is_empty()) {
+            store.put(&key, stored, expires).await?;
+        }
+        let message_awaited = awaited && store.is_none();
+        let needed = message_awaited || !output.result.is_empty();
+        let Some(outbox) = self.outbox.as_ref().filter(|_| needed) else { return Ok(()) };
+        let mut message = Message::new(codec::encode(*codec, output.result.clone()));
+        if *labels || message_awaited {
+            message.attributes.insert(CORRELATION_ID.into(), job.id.clone());
+            message.attributes.insert(APP_ID.into(), key.clone());
+        }
+        message.reply = Some(Reply { correlation_id: job.id.clone(), app_id: key, expires });
+        message.group.clone_from(&job.group);
+        outbox.send(message).await
+    }
+
+    fn produced(&self, job: &Job) -> bool {
+        let label = |name| job.attributes.get(name);
+        label(CORRELATION_ID)
+            .zip(label(APP_ID))
+            .is_some_and(|(id, key)| self.outlets.keeping.key(id) == *key)
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod awaiting;
 mod handler;
+mod outbox;
 #[cfg(feature = "redis")]
 mod store;
 
@@ -20,10 +21,7 @@ use procx_crds::{
 use crate::{
     Error, Result,
     cli::{Invocation, Second},
-    codec,
     drivers::{self, Context},
-    handler::Output,
-    job::{Job, Message, Reply},
     queue::Queue,
 };
 
@@ -60,6 +58,7 @@ pub struct Outlets {
     /// The queue carries attributes at no cost to its other readers, and has no other place for
     /// what ties a result to its job.
     labels: bool,
+    skips_own: bool,
     /// A source serves one reader at a time.
     reading: tokio::sync::Mutex<()>,
 }
@@ -72,6 +71,7 @@ impl Outlets {
             store: results.store.as_ref().map(open_store).transpose()?,
             keeping: results.keeping.clone(),
             codec,
+            skips_own: false,
             reading: <_>::default(),
             labels: !matches!(
                 results.to,
@@ -86,7 +86,8 @@ impl Outlets {
         let blame = |error: Error| error.context("in -result");
         let results =
             Results::from_flags(own, &invocation.flags).map_err(|error| blame(error.into()))?;
-        if results.to == Some(invocation.endpoint()?) {
+        let source = invocation.endpoint()?;
+        if results.to.as_ref().is_some_and(|to| to.is_same_queue(&source)) {
             return Err(Error::setting(RESULT.flag, "names the source itself"));
         }
         let codec = invocation.settings::<WireSettings>()?.codec;
@@ -104,31 +105,9 @@ impl Outlets {
         }
     }
 
-    /// The key is written first, so that whoever gets the message finds it.
-    async fn deliver(&self, job: &Job, output: &Output) -> Result<()> {
-        let awaited = job.attributes.contains_key(AWAITED);
-        let (key, expires) = (self.keeping.key(&job.id), self.keeping.expires.0);
-        let stored = output.stored.as_ref().unwrap_or(&output.result);
-        if let Some(store) = self.store.as_ref().filter(|_| awaited || !stored.is_empty()) {
-            store.put(&key, stored, expires).await?;
-        }
-        let needed = !output.result.is_empty() || (awaited && self.store.is_none());
-        let Some(queue) = self.queue.as_ref().filter(|_| needed) else { return Ok(()) };
-        let mut message = Message::new(codec::encode(self.codec, output.result.clone()));
-        if self.labels || (awaited && self.store.is_none()) {
-            message.attributes.insert(CORRELATION_ID.into(), job.id.clone());
-            message.attributes.insert(APP_ID.into(), key.clone());
-        }
-        message.reply = Some(Reply { correlation_id: job.id.clone(), app_id: key, expires });
-        message.group.clone_from(&job.group);
-        queue.send(&[message]).await
-    }
-
-    fn produced(&self, job: &Job) -> bool {
-        let label = |name| job.attributes.get(name);
-        label(CORRELATION_ID)
-            .zip(label(APP_ID))
-            .is_some_and(|(id, key)| self.keeping.key(id) == *key)
+    /// Has jobs that are these results acknowledged without running.
+    pub fn skipping_own(self, skips_own: bool) -> Self {
+        Self { skips_own, ..self }
     }
 }
 

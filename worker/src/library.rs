@@ -11,7 +11,10 @@ use crate::{
     commands::{send, up, work},
     engine::Totals,
     handler::Output,
-    handlers::function::{self, Function, JobError, Work},
+    handlers::{
+        Setup,
+        function::{self, Function, JobError, Work},
+    },
     job::Message,
     shutdown::Shutdown,
 };
@@ -65,9 +68,7 @@ impl Workers {
         })?;
         let invocation = Invocation::of(&work::COMMAND, flags)?;
         invocation.expect_no_words()?;
-        let handler = |setup: crate::handlers::Setup| {
-            Ok(function::handler(function.clone(), &setup.settings))
-        };
+        let handler = |setup: Setup| Ok(function::handler(function.clone(), &setup.settings));
         work::engine(&invocation, handler, self.shutdown.clone()).await?.run().await
     }
 

@@ -10,10 +10,11 @@ import pika
 import pytest
 import yaml
 
-from harness import REPOSITORY, wait_until
+from harness import wait_until
 from harness.servers.rabbitmq import Rabbitmq
 from harness.servers.redis import Redis
 from harness.worker import Process, Procx, binary
+from tests.brokers.pages import blocks, shell, start_shell
 from tests.brokers.test_results import DAY, result_key
 from tests.ledger import Ledger, names
 
@@ -92,8 +93,7 @@ def test_the_echo_configuration(site: Site) -> None:
 
 
 def test_the_publish_configuration(site: Site) -> None:
-    # The queue is bound to #, so the result is a job too.
-    myjob = '[ "$PROCX_ATTR_TYPE" = myresult ] || printf "{success:true}"'
+    myjob = 'echo ran >>runs; printf "{success:true}"'
     worker = site.up({**echo_configuration(publish="myresult"), "workers": {"myjob": myjob}})
     site.listen("myresult")
     site.publish("echo", '{"hi":"heya"}', "m1")
@@ -102,7 +102,34 @@ def test_the_publish_configuration(site: Site) -> None:
     assert (sent.correlation_id, sent.app_id) == ("m1", result_key("m1", "echo"))
     assert sent.expiration == str(DAY * 1000)
     assert not site.redis.exists(sent.app_id)
-    worker.wait_for_log("results come back to this queue as jobs")
+    # The queue is bound to #, so the result comes back to it.
+    worker.wait_for_log("own results, which are not run")
+    assert worker.stop() == 0
+    assert (site.procx.folder / "runs").read_text() == "ran\n"
+    assert "job=echo msg=job id=m1 attempt=1" in worker.stderr
+
+
+def test_a_queue_bound_to_the_key_of_its_results_runs_them(site: Site) -> None:
+    countdown = "[ $PROCX_PAYLOAD = 0 ] && echo zero >runs || printf $((PROCX_PAYLOAD - 1))"
+    configuration = {**echo_configuration(publish="again"), "workers": {"myjob": countdown}}
+    configuration["queues"]["echo"]["routing"] = "again"
+    site.up(configuration)
+    site.publish("again", "3")
+    wait_until((site.procx.folder / "runs").exists)
+
+
+def test_numbers_in_names_and_commands_stay_as_written(site: Site) -> None:
+    (site.procx.folder / "jobs.yaml").write_text(
+        "exchanges: {main: {type: direct, durable: no}}\n"
+        "queues: {echo: {exchange: main, routing: 1.10, arguments: {x-max-length: 10}}}\n"
+        "jobs: {007: {queue: echo, worker: 7, concurrency: 2}}\n"
+        "workers: {7: [echo, 007, 1e3, no]}\n"
+    )
+    worker = site.procx.start("up", "-rabbitmq-url", site.servers["mqurl"], "jobs.yaml")
+    site.wait_for_consumers("echo")
+    site.publish("1.10", "job")
+    worker.wait_for_log("job=007 msg=job")
+    assert worker.stdout == "007 1e3 no\n"
 
 
 @pytest.mark.parametrize("destination", ["redis", "both"])
@@ -171,15 +198,15 @@ def test_a_refused_declaration_stops_every_job(site: Site) -> None:
 
 
 def test_the_documented_file(site: Site) -> None:
-    page = (REPOSITORY / "docs/up.md").read_text()
-    (site.procx.folder / "jobs.yaml").write_text(page.split("```yaml\n")[1].split("```")[0])
-    env = {"PROCX_RABBITMQ_URL": site.servers["mqurl"], "PROCX_REDIS_HOST": site.servers["redisurl"]}
-    site.procx.start("up", "jobs.yaml", env=env)
+    (site.procx.folder / "jobs.yaml").write_text(*blocks("up.md", "yaml"))
+    env: dict[str, object] = {
+        "PROCX_RABBITMQ_URL": site.servers["mqurl"],
+        "PROCX_REDIS_HOST": site.servers["redisurl"],
+    }
+    up, send = blocks("up.md", "sh")
+    start_shell(site.procx, up, env)
     site.wait_for_consumers("thumbnails")
-    command = page.split("```sh\n")[2].split("```")[0].replace("procx", str(site.procx.path), 1)
-    sender = site.procx.spawn("sh", "-c", command, env=env)
-    assert sender.wait() == 0
-    assert sender.stdout == "resized cat.png\n"
+    assert shell(site.procx, send, env) == "resized cat.png\n"
     assert (
         wait_until(lambda: site.channel.basic_get("thumbnails-done", auto_ack=True)[2])
         == b"resized cat.png\n"
@@ -214,7 +241,7 @@ def broken(*path: str, value: object) -> str:
         (broken("queues", "echo", "exchange", value="other"), "queues.echo.exchange:"),
         (broken("exchanges", "main", "type", value=None), "exchanges.main: missing field `type`"),
         (broken("workers", "echo", value=["no-such-program"]), "workers.echo: program not found"),
-        (broken("workers", "echo", value=["sleep", 1]), "workers.echo: must be a shell command"),
+        (broken("workers", "echo", value={"run": "true"}), "workers.echo: must be a shell command"),
         (broken("mqurl", value="amqp://u:hunter2/x@127.0.0.1:1"), "mqurl: is not of the form"),
     ],
 )
@@ -242,7 +269,7 @@ def test_a_rust_program_runs_a_configuration_on_its_own_function(site: Site) -> 
 
 
 def test_a_rust_program_enqueues_and_works(procx: Procx, redis_server: Redis) -> None:
-    queue = ["-driver", "redis-list", "-redis-host", redis_server.address, "-redis-key", "greetings"]
-    program = procx.spawn(binary("examples/round_trip"), *queue, "-result", "destination=redis")
-    assert program.wait() == 0
-    assert program.stdout == "Hello, world!\n2 succeeded, 0 retried, 0 dead\n"
+    (command,) = blocks("library.md", "sh")
+    command = command.replace("cargo run --example round_trip --", str(binary("examples/round_trip")))
+    printed = shell(procx, command, {"PROCX_REDIS_HOST": redis_server.address})
+    assert printed == "Hello, world!\n2 succeeded, 0 retried, 0 dead\n"

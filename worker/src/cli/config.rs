@@ -15,8 +15,14 @@ const REPEATED: [&str; 2] = ["attr", "id"];
 
 type Settings = Vec<(String, String)>;
 
-/// A YAML or JSON file's bytes, and the document in them.
-pub fn load(path: &Path) -> Result<(Vec<u8>, Value)> {
+/// A YAML or JSON document, read in two ways.
+pub struct Document {
+    pub typed: Value,
+    /// The same shape, with each scalar as the text that is in the file.
+    pub written: Value,
+}
+
+pub fn load(path: &Path) -> Result<Document> {
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes))
@@ -24,24 +30,25 @@ pub fn load(path: &Path) -> Result<(Vec<u8>, Value)> {
     if bytes.len() as u64 > LARGEST_FILE {
         return Err(invalid("is larger than the limit of 1 MiB"));
     }
-    let document =
+    let typed: Value =
         serde_saphyr::from_reader_with_options(&bytes[..], options()).map_err(malformed)?;
-    Ok((bytes, document))
-}
-
-/// The file's settings, by flag name.
-pub fn read(catalog: &Catalog, path: &str) -> Result<Settings> {
-    let (bytes, typed) = load(Path::new(path))?;
-    match typed {
-        Value::Null => return Ok(Vec::new()),
-        Value::Object(_) => {}
-        _ => return Err(invalid("is not a YAML or JSON map of settings, such as `driver: nats`")),
+    if !typed.is_object() {
+        return Ok(Document { typed, written: Value::Null });
     }
     let written = serde_saphyr::with_deserializer_from_reader(&bytes[..], |yaml| {
         AsWritten(&typed).deserialize(yaml)
     });
+    Ok(Document { written: written.map_err(malformed)?, typed })
+}
+
+/// The file's settings, by flag name.
+pub fn read(catalog: &Catalog, path: &str) -> Result<Settings> {
+    let Document { typed, written } = load(Path::new(path))?;
+    if !typed.is_object() && !typed.is_null() {
+        return Err(invalid("is not a YAML or JSON map of settings, such as `driver: nats`"));
+    }
     let mut flattener = Flattener { catalog, settings: Vec::new(), seen: BTreeSet::new() };
-    flattener.add_members("", &typed, &written.map_err(malformed)?)?;
+    flattener.add_members("", &typed, &written)?;
     translate_jobstream(flattener.settings)
 }
 
@@ -200,7 +207,10 @@ fn malformed(error: serde_saphyr::Error) -> Error {
         MultipleDocuments { .. } => "holds more than one document",
         InvalidUtf8Input | IOError { .. } => "is not UTF-8 text",
         Budget { .. } | AliasReplayLimitExceeded { .. } => "is nested or repeated too much",
-        _ => "is not valid YAML or JSON (a value with special characters needs quotes)",
+        _ => {
+            "is not valid YAML or JSON (blanks must be plain spaces, a comment begins with #, and a \
+             value with special characters needs quotes)"
+        }
     };
     match error.location() {
         Some(at) => invalid(format_args!("line {}, column {}: {what}", at.line(), at.column())),

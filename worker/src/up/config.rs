@@ -12,6 +12,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
+use crate::cli::config::Document;
+
 #[derive(Deserialize, JsonSchema)]
 pub struct Config {
     pub mqurl: Option<Secret>,
@@ -48,7 +50,7 @@ pub struct Job {
 }
 
 #[derive(Deserialize, JsonSchema)]
-#[serde(untagged, expecting = "must be a shell command, or a list of strings; quote numbers")]
+#[serde(untagged, expecting = "must be a shell command, or a list of words")]
 pub enum CommandLine {
     Shell(String),
     Words(Vec<String>),
@@ -56,14 +58,17 @@ pub enum CommandLine {
 
 /// Keys that Jupiter takes and that change nothing.
 const INERT: [&str; 2] = ["prefetch_size", "private"];
+/// Keys whose values are not text.
+const TYPED: [&str; 5] = ["autodelete", "concurrency", "default", "durable", "prefetch_count"];
 
 impl Config {
-    /// Errors begin with a place such as `jobs.echo.queue`. Unknown
-    /// keys are ignored, as Jupiter ignores them, with a warning.
-    pub fn parse(mut root: Value) -> Result<Self, String> {
+    /// Errors begin with a place such as `jobs.echo.queue`. Unknown keys are ignored, as Jupiter
+    /// ignores them, with a warning.
+    pub fn parse(Document { typed: mut root, written }: Document) -> Result<Self, String> {
         if !root.is_object() {
             return Err("must be an object with exchanges, queues and jobs".into());
         }
+        keep_text(&mut root, &written);
         tidy_all(&mut root)?;
         let config: Self = serde_path_to_error::deserialize(root).map_err(|error| {
             // The value is quoted, and there it may be a password.
@@ -78,6 +83,15 @@ impl Config {
 
     pub fn topology(&self) -> Topology {
         Topology { exchanges: self.exchanges.clone(), queues: self.queues.clone() }
+    }
+
+    /// Whether the job's results reach its queue, if at all, only by a binding that is meant for
+    /// other messages, such as `#`. Running them would never end.
+    pub fn loops_by_accident(&self, job: &Job) -> bool {
+        let queue = &self.queues[&job.queue];
+        let exchange = queue.exchange.as_ref().and_then(|name| self.exchanges.get(name));
+        exchange.is_some_and(|exchange| exchange.default)
+            && job.routing_key().is_some_and(|key| *key != queue.routing)
     }
 
     fn check(&self) -> Result<(), String> {
@@ -115,6 +129,25 @@ impl CommandLine {
             Self::Shell(script) => ["sh", "-c", script].map(Into::into).into(),
             Self::Words(words) => words.iter().map(Into::into).collect(),
         }
+    }
+}
+
+/// Names, binding keys and commands stay text where YAML sees a number, as in `routing: 1.10`.
+fn keep_text(typed: &mut Value, written: &Value) {
+    match typed {
+        Value::Object(members) => {
+            for (key, value) in members {
+                let name = key.to_lowercase();
+                let is_typed = TYPED.contains(&name.as_str()) && !value.is_object();
+                if !is_typed && name != "arguments" {
+                    keep_text(value, &written[key]);
+                }
+            }
+        }
+        Value::Array(items) => {
+            items.iter_mut().enumerate().for_each(|(at, item)| keep_text(item, &written[at]));
+        }
+        scalar => scalar.clone_from(written),
     }
 }
 

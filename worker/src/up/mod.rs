@@ -5,16 +5,17 @@ mod config;
 use std::{collections::BTreeMap, path::Path, sync::Arc};
 
 use bytes::Bytes;
-use futures::future::join_all;
+use futures::{TryFutureExt, future::join_all};
 use procx_crds::{
     Endpoint,
     endpoint::{Rabbitmq, RabbitmqConnection, RedisConnection},
     flags::{self, Flags},
     results::{Destination, Keeping, Results},
-    settings::{HandlerSettings, UpSettings, WireSettings, defaults},
+    settings::{HandlerKind, HandlerSettings, UpSettings, WireSettings, defaults},
     topology::undeclared,
 };
 use serde_json::value::RawValue;
+use tracing::Instrument;
 
 use self::config::{Config, Job};
 use crate::{
@@ -29,6 +30,7 @@ use crate::{
         exec::Exec,
         function::{self, Function, JobError, Work},
     },
+    queue::Queue,
     results::Outlets,
     shutdown::Shutdown,
 };
@@ -48,42 +50,37 @@ pub async fn run(
     };
     let path = Path::new(path);
     let in_file = |error: Error| error.context(path.display());
-    let (_, document) = cli::config::load(path).map_err(in_file)?;
+    let document = cli::config::load(path).map_err(in_file)?;
     let config = Config::parse(document)
         .map_err(|problem| in_file(Error::new(ErrorKind::Settings, problem)))?;
     let mut functions = functions.clone();
     functions.entry("echo".into()).or_insert_with(|| function::boxed(echo));
     let plan =
         Plan { invocation, rabbitmq: rabbitmq(invocation, &config)?, config: &config, functions };
-    let jobs = config.jobs.iter().map(|(name, job)| plan.parts(name, job));
-    let jobs = jobs.collect::<Result<Vec<_>>>().map_err(in_file)?;
+    let jobs = config.jobs.iter().map(|(name, job)| Ok((name, plan.parts(name, job)?)));
+    let blame = |error| in_file(plan.in_the_files_words(error));
+    let jobs = jobs.collect::<Result<Vec<_>>>().map_err(blame)?;
     if jobs.is_empty() {
-        return plan.declare().await;
+        return plan.declare().await.map_err(blame);
     }
 
     let (shutdown, monitor) = work::supervise_with(invocation, shutdown).await?;
     let mut options = Options::new(&invocation.settings()?, Mode::Daemon);
     options.codec = invocation.settings::<WireSettings>()?.codec;
-    let running =
-        config.jobs.keys().zip(jobs).map(async |(name, Parts { source, handler, outlets })| {
-            // The jobs of one file stand or fall together, so that a supervisor restarts them all.
-            let _stop_the_rest = shutdown.stopping.drop_guard_ref();
-            let work = async {
-                let handler = match outlets {
-                    Some(outlets) => outlets.behind(handler, Mode::Daemon).await?,
-                    None => handler,
-                };
-                let (options, shutdown, monitor) =
-                    (options.clone(), shutdown.clone(), monitor.clone());
-                Engine { source, handler, dead_letter: None, options, shutdown, monitor }
-                    .run()
-                    .await
-            };
-            work.await
-                .map(drop)
-                .map_err(|error| in_file(error.context(format_args!("jobs.{name}"))))
-        });
-    join_all(running).await.into_iter().collect()
+    let work = async |Parts { source, mut handler, outlets }| {
+        // The jobs of one file stand or fall together, so that a supervisor restarts them all.
+        let _stop_the_rest = shutdown.stopping.drop_guard_ref();
+        if let Some(outlets) = outlets {
+            handler = outlets.behind(handler, Mode::Daemon).await?;
+        }
+        let (options, shutdown, monitor) = (options.clone(), shutdown.clone(), monitor.clone());
+        Engine { source, handler, dead_letter: None, options, shutdown, monitor }.run().await
+    };
+    let running = jobs.into_iter().map(|(name, parts)| {
+        let blame = move |error: Error| in_file(error.context(format_args!("jobs.{name}")));
+        work(parts).map_err(blame).instrument(tracing::error_span!("job", job = name))
+    });
+    join_all(running).await.into_iter().try_for_each(|ended| ended.map(drop))
 }
 
 struct Plan<'a> {
@@ -94,7 +91,7 @@ struct Plan<'a> {
 }
 
 struct Parts {
-    source: Arc<dyn crate::queue::Queue>,
+    source: Arc<dyn Queue>,
     handler: Arc<dyn Handler>,
     outlets: Option<Outlets>,
 }
@@ -110,7 +107,8 @@ impl Plan<'_> {
         let outlets = results
             .map(|results| Outlets::open(&results, codec, &context))
             .transpose()
-            .map_err(in_job)?;
+            .map_err(in_job)?
+            .map(|outlets| outlets.skipping_own(self.config.loops_by_accident(job)));
 
         let mut settings: HandlerSettings = self.invocation.settings()?;
         let given = [job.concurrency, self.config.channel.prefetch_count]
@@ -137,9 +135,7 @@ impl Plan<'_> {
         if let Some(command_line) = self.config.workers.get(worker) {
             setup.command_line = command_line.words();
             let handler = match setup.settings.handler {
-                procx_crds::settings::HandlerKind::Exec => {
-                    Exec::also_on_stdin(setup).map(|exec| Arc::new(exec) as _)
-                }
+                HandlerKind::Exec => Exec::also_on_stdin(setup).map(|exec| Arc::new(exec) as _),
                 _ => crate::handlers::build(setup),
             };
             return handler.map_err(|error| error.context(format_args!("workers.{worker}")));
@@ -170,6 +166,17 @@ impl Plan<'_> {
         let mut redis: RedisConnection = connection(&self.invocation.flags, "redis-")?;
         redis.host = redis.host.or_else(|| self.config.redisurl.clone());
         Ok(redis)
+    }
+
+    /// Drivers blame flags, for which the file has names of its own.
+    fn in_the_files_words(&self, error: Error) -> Error {
+        let mut message = error.to_string();
+        for (flag, key) in [("rabbitmq-url", "mqurl"), ("redis-host", "redisurl")] {
+            if !self.invocation.flags.contains_key(flag) {
+                message = message.replace(&format!("-{flag}:"), &format!("{key}:"));
+            }
+        }
+        Error::new(error.kind(), message)
     }
 
     /// With no job to run, the declarations are all there is to do.

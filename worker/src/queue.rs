@@ -110,6 +110,11 @@ pub trait Source: Send + Sync {
     /// One fate for each settlement, in order. After a transient error the whole batch comes again.
     async fn settle(&self, settlements: &[Settlement]) -> Result<Vec<Fate>>;
 
+    /// How long the settlement of a short job may wait for company, if not the engine's usual.
+    fn linger(&self) -> Option<Duration> {
+        None
+    }
+
     /// Extends claims to a full lease from now, one fate for each. Called every third of a lease.
     async fn renew(&self, jobs: &[Arc<Job>]) -> Result<Vec<Fate>>;
 

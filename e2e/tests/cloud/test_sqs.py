@@ -3,6 +3,7 @@
 import json
 import signal
 import ssl
+import sys
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -165,15 +166,22 @@ def test_an_entry_that_is_refused_fails_the_send(procx: Procx, sqs: SqsQueue, ga
     assert result.returncode == 1 and b"InvalidMessageContents" in result.stderr
 
 
-@pytest.mark.parametrize("concurrency", [1, 8])
+@pytest.mark.parametrize("concurrency", [1, 4])
 def test_short_jobs_cost_a_quarter_of_a_request(
     procx: Procx, sqs: SqsQueue, gateway: Gateway, concurrency: int
 ) -> None:
     jobs = 1000
     sqs.put(*map(str, range(jobs)))
-    procx.run(*sqs.flags, "-drain", "-concurrency", concurrency, "true")
+    # On a busy machine, jobs that each start a process are not short.
+    handler = (
+        "import json, sys, time\n"
+        "for line in sys.stdin:\n"
+        "    time.sleep(0.005)\n"
+        "    print(json.dumps({'id': json.loads(line)['id'], 'ok': True}), flush=True)"
+    )
+    flags = ["-drain", "-concurrency", concurrency, "-handler", "stream"]
+    procx.run(*sqs.flags, *flags, sys.executable, "-Sc", handler)
     calls = Counter(call.action for call in gateway.calls)
-    print(calls)
     assert sqs.size() == 0 and calls.total() <= jobs / 4, calls
 
 

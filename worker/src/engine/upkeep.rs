@@ -67,7 +67,7 @@ impl Run {
         if !matches!(verdict, Verdict::Done) || claim.job.group.is_some() {
             upkeep.settle_by = now;
         } else if upkeep.finished.is_empty() {
-            upkeep.settle_by = now + LINGER;
+            upkeep.settle_by = now + self.engine.source.linger().unwrap_or(LINGER);
         }
         upkeep.finished.push((ticket, Settlement { job: claim.job.clone(), verdict }));
     }

@@ -90,6 +90,11 @@ impl Source for Sqs {
         self.apply(changes.collect()).await
     }
 
+    /// Each request is billed, so it is worth waiting for a full batch.
+    fn linger(&self) -> Option<Duration> {
+        Some(Duration::from_secs(1))
+    }
+
     async fn renew(&self, jobs: &[Arc<Job>]) -> Result<Vec<Fate>> {
         let lease = Change::HideFor(self.context.lease);
         self.apply(jobs.iter().map(|job| (job.receipt(), lease)).collect()).await

@@ -21,7 +21,7 @@ use tokio::sync::OnceCell;
 
 use super::link::Link;
 pub use super::web::http_url;
-use crate::{Error, Result, error::with_causes, tls::Pems};
+use crate::{Error, Result, error::with_causes, job::new_id, tls::Pems};
 
 /// Codes that come with a 4xx status although the same call may work later.
 const PASSING: &[&str] = &[
@@ -70,7 +70,7 @@ async fn load(connection: &AwsConnection) -> Result<SdkConfig> {
     }
     let config = loader.load().await;
     let Some(role) = &connection.role_arn else { return Ok(config) };
-    let session = format!("procx-{:032x}", fastrand::u128(..));
+    let session = format!("procx-{}", new_id());
     let role = AssumeRoleProvider::builder(role).session_name(session).configure(&config).build();
     let credentials = SharedCredentialsProvider::new(role.await);
     Ok(config.into_builder().credentials_provider(credentials).build())

@@ -17,7 +17,7 @@ use crate::{
     Error, Result,
     drivers::link::batches,
     error::with_causes,
-    job::{ID_ATTRIBUTE, Message},
+    job::{ID_ATTRIBUTE, Message, new_id},
     queue::Sink,
 };
 
@@ -73,7 +73,7 @@ fn on_the_wire(message: &Message) -> Result<model::Message> {
     let size = message.payload.len();
     if size == 0 && attributes.is_empty() {
         // The service takes an empty message only with an attribute.
-        attributes.insert(ID_ATTRIBUTE.into(), format!("{:032x}", fastrand::u128(..)));
+        attributes.insert(ID_ATTRIBUTE.into(), new_id());
     }
     if size > LARGEST {
         return Err(Error::refused(format_args!(

@@ -10,7 +10,7 @@ use super::whole_seconds;
 use crate::{
     Error, Result,
     dead_letter::CAUSE_ATTRIBUTE,
-    job::{Attributes, ID_ATTRIBUTE, Message},
+    job::{Attributes, ID_ATTRIBUTE, Message, new_id},
 };
 
 /// The most bytes in a message, attributes included, and in a batch of them.
@@ -45,11 +45,10 @@ pub fn entry(
         return Err(Error::refused(format_args!("SQS carries at most 1 MiB, not {size} bytes")));
     }
 
-    let unique = || format!("{:032x}", fastrand::u128(..));
     let group = match &message.group {
         Some(group) => Some(identifier(group)),
         // In one group, only the first dead letter could be listed.
-        None if fifo && message.attributes.contains_key(CAUSE_ATTRIBUTE) => Some(unique()),
+        None if fifo && message.attributes.contains_key(CAUSE_ATTRIBUTE) => Some(new_id()),
         None => fifo.then(|| DEFAULT_GROUP.to_owned()),
     };
     let mut entry = SendMessageBatchRequestEntry::builder()
@@ -59,7 +58,7 @@ pub fn entry(
         .set_message_group_id(group);
     if fifo {
         // Left to itself the queue would refuse the message, or drop it if an earlier one is alike.
-        let id = message.deduplication_id.as_deref().map_or_else(unique, identifier);
+        let id = message.deduplication_id.as_deref().map_or_else(new_id, identifier);
         entry = entry.message_deduplication_id(id);
     }
     for (name, value) in attributes {

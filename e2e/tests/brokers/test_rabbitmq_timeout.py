@@ -80,8 +80,8 @@ def test_a_job_that_timed_out_to_another_worker_is_stopped_and_counted(
 def test_timeouts_never_reach_a_quorum_queues_delivery_limit(
     procx: Procx, rabbit: Classic, ledger: Ledger
 ) -> None:
-    with_timeout(rabbit, "quorum", 100)
+    with_timeout(rabbit, "quorum", 300)
     rabbit.put("long")
     Client(procx, rabbit).daemon("-lease", "1s", *ledger.job("[ $PROCX_ATTEMPT != 1 ] || sleep 300"))
-    wait_until(ledger.done, "the job to go round as a fresh copy", 240)
+    wait_until(ledger.done, "the job to go round as a fresh copy", 120)
     assert not is_alive(ledger.started[0].pid)

@@ -47,7 +47,10 @@ impl Claim {
     /// Takes over a redelivery of the same message. Equal messages are the same work, so it does
     /// not matter which of them it is.
     pub fn adopt(&self, session: &Arc<Session>, arrival: &Arrival) -> bool {
-        if arrival.returns > MOST_RETURNS || !self.is_orphan() || self.letter != arrival.letter {
+        if !self.is_orphan() || self.letter != arrival.letter {
+            return false;
+        } else if arrival.returns > MOST_RETURNS {
+            self.end();
             return false;
         }
         let mut hold = self.hold.lock().unwrap();

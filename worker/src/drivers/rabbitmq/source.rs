@@ -254,6 +254,7 @@ impl Rabbitmq {
                     session.subscribe(&mut inbox, prefetch(self.orphans())).await?;
                 }
                 self.adopt(&session, &mut inbox)?;
+                self.count_redeliveries(&session, &mut inbox).await?;
             }
             sleep(Duration::from_millis(20)).await;
         }

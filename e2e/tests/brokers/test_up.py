@@ -118,6 +118,13 @@ def test_a_queue_bound_to_the_key_of_its_results_runs_them(site: Site) -> None:
     wait_until((site.procx.folder / "runs").exists)
 
 
+def test_results_of_a_namesake_in_another_file_are_run(site: Site, ledger: Ledger) -> None:
+    site.up({**echo_configuration(publish="myresult"), "workers": {"myjob": ledger.job()}})
+    theirs = pika.BasicProperties(correlation_id="m1", app_id=result_key("m1", "echo"))
+    site.channel.basic_publish("main", "theirs", "job", theirs)
+    ledger.wait_for_ends(1)
+
+
 def test_numbers_in_names_and_commands_stay_as_written(site: Site) -> None:
     (site.procx.folder / "jobs.yaml").write_text(
         "exchanges: {main: {type: direct, durable: no}}\n"
@@ -241,6 +248,8 @@ def broken(*path: str, value: object) -> str:
         (broken("queues", "echo", "exchange", value="other"), "queues.echo.exchange:"),
         (broken("exchanges", "main", "type", value=None), "exchanges.main: missing field `type`"),
         (broken("workers", "echo", value=["no-such-program"]), "workers.echo: program not found"),
+        (broken("workers", "echo", value=" "), "workers.echo: is empty"),
+        (broken("workers", "echo", value=[]), "workers.echo: is empty"),
         (broken("workers", "echo", value={"run": "true"}), "workers.echo: must be a shell command"),
         (broken("mqurl", value="amqp://u:hunter2/x@127.0.0.1:1"), "mqurl: is not of the form"),
     ],

@@ -66,7 +66,7 @@ impl Handler for WithResults {
 
     fn run(&self, task: Task) -> BoxFuture<'static, Outcome> {
         let courier = self.courier.clone();
-        if courier.outlets.skips_own && courier.produced(&task.job) {
+        if courier.skips(&task.job) {
             courier.skip_notice.call_once(|| {
                 tracing::info!("the queue is bound to this job's own results, which are not run");
             });
@@ -147,11 +147,11 @@ impl Courier {
         outbox.send(message).await
     }
 
-    fn produced(&self, job: &Job) -> bool {
+    fn skips(&self, job: &Job) -> bool {
+        let Outlets { skipped_key, keeping, .. } = &self.outlets;
         let label = |name| job.attributes.get(name);
-        label(CORRELATION_ID)
-            .zip(label(APP_ID))
-            .is_some_and(|(id, key)| self.outlets.keeping.key(id) == *key)
+        skipped_key.as_ref().is_some_and(|key| label("routing-key") == Some(key))
+            && label(CORRELATION_ID).is_some_and(|id| label(APP_ID) == Some(&keeping.key(id)))
     }
 }
 

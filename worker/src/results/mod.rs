@@ -58,7 +58,8 @@ pub struct Outlets {
     /// The queue carries attributes at no cost to its other readers, and has no other place for
     /// what ties a result to its job.
     labels: bool,
-    skips_own: bool,
+    /// The routing key by which these results come back as jobs that are not to be run.
+    skipped_key: Option<String>,
     /// A source serves one reader at a time.
     reading: tokio::sync::Mutex<()>,
 }
@@ -71,7 +72,7 @@ impl Outlets {
             store: results.store.as_ref().map(open_store).transpose()?,
             keeping: results.keeping.clone(),
             codec,
-            skips_own: false,
+            skipped_key: None,
             reading: <_>::default(),
             labels: !matches!(
                 results.to,
@@ -105,9 +106,9 @@ impl Outlets {
         }
     }
 
-    /// Has jobs that are these results acknowledged without running.
-    pub fn skipping_own(self, skips_own: bool) -> Self {
-        Self { skips_own, ..self }
+    /// Has these results acknowledged without running, if they come back by `routing_key`.
+    pub fn skipping_own(self, routing_key: Option<&String>) -> Self {
+        Self { skipped_key: routing_key.cloned(), ..self }
     }
 }
 

@@ -85,13 +85,12 @@ impl Config {
         Topology { exchanges: self.exchanges.clone(), queues: self.queues.clone() }
     }
 
-    /// Whether the job's results reach its queue, if at all, only by a binding that is meant for
-    /// other messages, such as `#`. Running them would never end.
-    pub fn loops_by_accident(&self, job: &Job) -> bool {
+    /// The routing key of the job's results, if they could reach its queue only by a binding that
+    /// is meant for other messages, such as `#`. Running them would never end.
+    pub fn accidental_loop<'a>(&self, job: &'a Job) -> Option<&'a String> {
         let queue = &self.queues[&job.queue];
-        let exchange = queue.exchange.as_ref().and_then(|name| self.exchanges.get(name));
-        exchange.is_some_and(|exchange| exchange.default)
-            && job.routing_key().is_some_and(|key| *key != queue.routing)
+        let exchange = self.exchanges.get(queue.exchange.as_ref()?)?;
+        job.routing_key().filter(|key| exchange.default && **key != queue.routing)
     }
 
     fn check(&self) -> Result<(), String> {
@@ -99,6 +98,9 @@ impl Config {
         topology.check()?;
         if self.jobs.is_empty() && topology == Topology::default() {
             return Err("has no exchanges, queues or jobs".into());
+        }
+        if let Some((name, _)) = self.workers.iter().find(|(_, command)| !command.is_usable()) {
+            return Err(format!("workers.{name}: is empty or holds a NUL"));
         }
         for (name, job) in &self.jobs {
             if !self.queues.contains_key(&job.queue) {
@@ -124,6 +126,16 @@ impl Job {
 }
 
 impl CommandLine {
+    /// A shell succeeds at an empty script, so every job would be acknowledged undone.
+    fn is_usable(&self) -> bool {
+        let words = match self {
+            Self::Shell(script) => std::slice::from_ref(script),
+            Self::Words(words) => words,
+        };
+        words.first().is_some_and(|first| !first.trim().is_empty())
+            && !words.iter().any(|word| word.contains('\0'))
+    }
+
     pub fn words(&self) -> Vec<std::ffi::OsString> {
         match self {
             Self::Shell(script) => ["sh", "-c", script].map(Into::into).into(),

@@ -108,7 +108,7 @@ impl Plan<'_> {
             .map(|results| Outlets::open(&results, codec, &context))
             .transpose()
             .map_err(in_job)?
-            .map(|outlets| outlets.skipping_own(self.config.loops_by_accident(job)));
+            .map(|outlets| outlets.skipping_own(self.config.accidental_loop(job)));
 
         let mut settings: HandlerSettings = self.invocation.settings()?;
         let given = [job.concurrency, self.config.channel.prefetch_count]

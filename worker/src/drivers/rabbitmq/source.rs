@@ -25,7 +25,7 @@ use crate::{
 };
 
 /// How long after reconnecting a running job's message may take to come back to this worker.
-const ADOPTION_TIME: Duration = Duration::from_secs(2);
+const ADOPTION_TIME: Duration = Duration::from_secs(4);
 
 #[async_trait]
 impl Source for Rabbitmq {

@@ -11,6 +11,8 @@ const SHORT_JOB: Duration = Duration::from_millis(100);
 /// A reserve is about this much work, within the bounds below.
 const RESERVE_TIME: Duration = Duration::from_millis(50);
 const RESERVE_JOBS: (usize, usize) = (16, 1024);
+/// Half of the time after which a reserve is handed back, which some brokers count as an attempt.
+const LONGEST_RESERVE: Duration = Duration::from_millis(500);
 const RESERVE_BYTES: usize = 8 << 20;
 
 /// Failures in a row that suggest something downstream is out. Each further one adds `SLOWER` to
@@ -98,9 +100,12 @@ impl Pace {
         else {
             return 0;
         };
-        let by_time = self.slots as u128 * RESERVE_TIME.as_nanos() / duration.as_nanos().max(1);
-        let jobs = (by_time as usize)
+        let done_in = |time: Duration| {
+            (self.slots as u128 * time.as_nanos() / duration.as_nanos().max(1)) as usize
+        };
+        let jobs = done_in(RESERVE_TIME)
             .clamp(RESERVE_JOBS.0, RESERVE_JOBS.1)
+            .min(done_in(LONGEST_RESERVE))
             .min(RESERVE_BYTES / self.size.max(1));
         jobs.checked_ilog2().map_or(0, |power| 1 << power)
     }

@@ -21,7 +21,10 @@ use super::{
 use crate::{
     Error, Result,
     dead_letter::{DeadLetter, Selection},
-    drivers::{Context, link::Link},
+    drivers::{
+        Context,
+        link::{self, Link},
+    },
     job::{DEDUPLICATION_WINDOW, Job, Message},
     queue::{
         Abilities, Claim, DeadAction, Fate, Inspector, Request, Settlement, Sink, Source, Verdict,
@@ -294,10 +297,12 @@ impl Sink for Store {
         let plain = messages
             .iter()
             .all(|message| message.delay.is_none() && message.deduplication_id.is_none());
+        let batches =
+            link::batches(messages, |message| message.payload.len()).map(|(batch, _)| batch);
         match self.shape {
             // Needs no script, and so no right to run one.
             Shape::List(end) if plain => {
-                for batch in batches(messages, 16 * LARGEST_BATCH) {
+                for batch in batches {
                     let mut push = redis::cmd(push_command(end));
                     push.arg(&self.keys[0]);
                     for message in batch {
@@ -307,7 +312,7 @@ impl Sink for Store {
                 }
             }
             _ => {
-                for batch in batches(messages, LARGEST_BATCH) {
+                for batch in batches {
                     let mut send = self.operation("send");
                     send.arg(millis(DEDUPLICATION_WINDOW));
                     for message in batch {
@@ -386,19 +391,6 @@ impl Inspector for Store {
     ) -> Result<()> {
         dead::walk(self, action, selection, report, None).await
     }
-}
-
-/// Splits `messages` into runs of at most `most`, each ending once it is past [`BATCH_BYTES`].
-fn batches(mut messages: &[Message], most: usize) -> impl Iterator<Item = &[Message]> {
-    std::iter::from_fn(move || {
-        let mut bytes = 0;
-        let fits = |message: &&Message| {
-            bytes += message.payload.len();
-            bytes - message.payload.len() < BATCH_BYTES
-        };
-        let count = messages.iter().take(most).take_while(fits).count();
-        messages.split_off(..count).filter(|batch| !batch.is_empty())
-    })
 }
 
 /// Senders push to the end opposite the one that jobs are taken from.

@@ -10,6 +10,7 @@ GENERATED = charts/procx deploy docs/reference.md docs/resources.md
 
 # Tests mostly wait, so more of them run at once than there are cores.
 TEST_PROCESSES ?= 6
+ROWS ?= peers
 DOCKER ?= docker
 # PREBUILT=dist takes the binaries from that folder instead of compiling them in a container.
 BUILD_IMAGE = $(DOCKER) build $(if $(PREBUILT),--build-context build=$(PREBUILT))
@@ -74,8 +75,8 @@ dist: ## Build the release binaries into dist/
 	mkdir -p dist
 	install "$(BUILT)/release/procx" "$(BUILT)/release/procx-operator" dist/
 
-bench: dist ## Measure procx beside its peers
-	E2E_BIN_DIR="$(CURDIR)/dist" $(WITH_TOOLS) nodejs python -m bench
+bench: dist ## Measure procx beside its peers; ROWS='*' also times every driver in every role
+	E2E_BIN_DIR="$(CURDIR)/dist" $(WITH_TOOLS) nodejs python -m bench '$(ROWS)'
 
 soak: dist ## Run the fault tests at length
 	E2E_BIN_DIR="$(CURDIR)/dist" E2E_SOAK=1 \

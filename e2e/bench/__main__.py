@@ -1,4 +1,4 @@
-"""Prints a Markdown table. Exits 1 if a row could not be measured or a job was not done."""
+"""Prints Markdown tables. Exits 1 if a row could not be measured or a job was not done."""
 
 import argparse
 import os
@@ -17,16 +17,26 @@ from harness.servers.base import Server
 from harness.worker import OFFLINE_CLOUD
 
 
-def describe(row: Row, figure: Figure) -> str:
+def markdown(head: list[str], lines: list[list[str]]) -> str:
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in [head, ["---"] * len(head), *lines]) + "\n"
+
+
+def matrix(title: str, lines: dict[str, dict[str, float]]) -> str:
+    columns = list({column: None for cells in lines.values() for column in cells})
+    return markdown(
+        [title, *columns],
+        [[line, *(number(cells[c]) if c in cells else "" for c in columns)] for line, cells in lines.items()],
+    )
+
+
+def describe(figure: Figure) -> list[str]:
     peer = ratio = goal = ""
     if figure.peer:
         peer, ratio = f"{number(figure.peer_value)} ({figure.peer})", f"{number(figure.score)}×"
     if figure.goal is not None:
         bound = "at least" if figure.more_is_better else "at most"
         goal = f"{bound} {figure.goal:g}{'×' * bool(figure.peer)}: {'met' if figure.is_met else 'MISSED'}"
-    return (
-        f"| {row.name} | {figure.what} | {number(figure.value)} {figure.unit} | {peer} | {ratio} | {goal} |"
-    )
+    return [figure.what, f"{number(figure.value)} {figure.unit}", peer, ratio, goal]
 
 
 def measure(row: Row, servers: dict[str, Server], scale: float) -> list[Figure]:
@@ -66,9 +76,9 @@ def main() -> int:
         print(*(row.name for row in rows), sep="\n")
         return 0
 
-    print("| Row | Work | procx | Peer | Ratio | Goal |\n|---|---|---|---|---|---|")
     servers: dict[str, Server] = {}
-    compared, failed = [], False
+    tables: dict[str, dict[str, dict[str, float]]] = {}
+    headline, failed = [], False
     try:
         for row in rows:
             try:
@@ -79,12 +89,21 @@ def main() -> int:
                 continue
             for alike in zip(*runs, strict=True):
                 figure = sorted(alike, key=lambda figure: figure.score)[len(alike) // 2]
-                print(describe(row, figure), flush=True)
-                compared += [figure] * bool(figure.peer)
+                print(row.name, *describe(figure), sep="  ", file=sys.stderr, flush=True)
+                if row.place:
+                    table, line = row.place
+                    tables.setdefault(table, {}).setdefault(line, {})[figure.what] = figure.value
+                else:
+                    headline.append(figure)
     finally:
         for server in servers.values():
             server.close()
 
+    if headline:
+        print(markdown(["Work", "procx", "Peer", "Ratio", "Goal"], [describe(one) for one in headline]))
+    for title, lines in tables.items():
+        print(matrix(title, lines))
+    compared = [figure for figure in headline if figure.peer]
     is_whole = options.scale == 1 and not failed and all(row in rows for row in rivals.ROWS)
     if compared and (path := options.chart or is_whole and REPOSITORY / "docs/benchmarks.svg"):
         path.write_text(chart.draw(compared))

@@ -80,7 +80,7 @@ def stream_postgres(stage: Stage) -> Iterator[Figure]:
     url = postgres_url(queue)
 
     def analyze() -> None:
-        with queue.server.client(queue.key) as client:
+        with queue.server.client() as client:
             client.execute("VACUUM ANALYZE")
 
     stage.fill(queue, payloads(count))
@@ -94,7 +94,7 @@ def stream_postgres(stage: Stage) -> Iterator[Figure]:
 
 
 def postgres_url(queue: Any) -> str:
-    return str(queue.server.url(queue.key))
+    return str(queue.server.url())
 
 
 def latency(stage: Stage, kind: str, broker: str, system: str, name: str) -> Iterator[Figure]:

@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -78,6 +79,8 @@ class Row:
     #: The keys in SERVERS that it uses. No other server runs meanwhile.
     servers: tuple[str, ...]
     measure: Callable[["Stage"], Iterator[Figure]]
+    #: Without a peer: the table and the line in it, where each figure's `what` is a column.
+    place: tuple[str, str] | None = None
 
 
 def payloads(count: int, size: int = 10) -> Iterator[str]:
@@ -163,7 +166,8 @@ class Stage:
     def fill(self, queue: Queue, jobs: Iterator[str]) -> float | None:
         """Adds jobs, and gives the seconds that `procx send` took if the driver is a sink."""
         if not queue.promises().sink:
-            queue.put(*jobs)
+            while first := next(jobs, None):
+                queue.put(first, *islice(jobs, min(10_000, (8 << 20) // len(first))))
             return None
         lines = self.folder / "lines"
         with lines.open("w") as file:

@@ -3,7 +3,8 @@
 import csv
 import io
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 
 from bench.rivals import POSTGRES
@@ -25,9 +26,9 @@ from harness import free_port
 from tests.conformance.queue import Queue, kinds
 
 #: A payload's bytes, and how many jobs a row has.
-SIZES = {"10B": (10, 5000), "1MiB": (1 << 20, 50)}
+SIZES = {"10B": (10, 3000), "1MiB": (1 << 20, 40)}
 #: A drain is stopped after this long, and its rate is that of the jobs done until then.
-DRAIN_SECONDS = 20
+DRAIN_SECONDS = 3
 #: A deep backlog on these would time the stand-in.
 STAND_INS = ("aws_server", "pubsub_server")
 ROUTES = [("redis-list", "rabbitmq-classic"), ("rabbitmq-classic", "redis-list"), ("nats", POSTGRES)]
@@ -39,7 +40,7 @@ def jobs_of(stage: Stage, size: str, *queues: Queue) -> tuple[int, int]:
     return stage.count(count), min(length, *(queue.largest_payload - 4096 for queue in queues))
 
 
-def work(stage: Stage, queue: Queue, handler: str, count: int) -> Figure:
+def work(stage: Stage, queue: Queue, handler: str, count: int, limit: float = DRAIN_SECONDS) -> Figure:
     flags: list[object] = ["-concurrency", 4, "-handler", handler]
     application = None
     if handler == "stream":
@@ -51,15 +52,15 @@ def work(stage: Stage, queue: Queue, handler: str, count: int) -> Figure:
         application = stage.procx.spawn("node", PROGRAMS / "http.js", port)
         application.wait_for_log("ready")
         flags += ["-http-url", f"http://127.0.0.1:{port}/"]
-    seconds, worker = stage.run("", queue, *DRAIN, *flags, limit=DRAIN_SECONDS)
+    seconds, worker = stage.run("", queue, *DRAIN, *flags, limit=limit)
     done = succeeded(worker)
-    if seconds < DRAIN_SECONDS:
+    if seconds < limit:
         expect("jobs done", done, count)
     expect("jobs left", queue.remaining() or count - done, count - done)
     if application:
         application.stop()
     (expect_tally if handler in ("stream", "http") else expect_printed)(application or worker, done)
-    return Figure(f"{handler}, {done:,} jobs", done / seconds, "jobs/s")
+    return Figure(handler, done / seconds, "jobs/s")
 
 
 def handle(stage: Stage, kind: str, handler: str, size: str) -> Iterator[Figure]:
@@ -76,18 +77,17 @@ def send(stage: Stage, kind: str, size: str) -> Iterator[Figure]:
     queue = stage.queue(kind)
     count, length = jobs_of(stage, size, queue)
     seconds = stage.fill(queue, payloads(count, length)) or 0
-    work(stage, queue, "stream", count)
-    yield Figure(f"send, {count:,} jobs", count / seconds, "jobs/s")
+    work(stage, queue, "stream", count, limit=900)
+    yield Figure("send", count / seconds, "jobs/s")
 
 
 def backlog(stage: Stage, kind: str, depth: int) -> Iterator[Figure]:
     queue, count = stage.queue(kind), stage.count(depth)
     if seconds := stage.fill(queue, payloads(count)):
-        yield Figure(f"send, {count:,} jobs", count / seconds, "jobs/s")
+        yield Figure(f"send {depth:,}", count / seconds, "jobs/s")
     if queue.promises().counts:
-        seconds, stat = stage.run("stat", queue, "-json")
-        yield Figure(f"stat, {json.loads(stat.stdout)['waiting']:,} counted", seconds * 1000, "ms")
-    yield work(stage, queue, "stream", count)
+        yield Figure(f"stat {depth:,}, ms", stage.run("stat", queue, "-json")[0] * 1000, "ms")
+    yield replace(work(stage, queue, "stream", count), what=f"stream {depth:,}")
 
 
 def replay(stage: Stage, kind: str, size: str) -> Iterator[Figure]:
@@ -98,8 +98,8 @@ def replay(stage: Stage, kind: str, size: str) -> Iterator[Figure]:
     stage.procx.run(*queue.flags(), *DRAIN, "-codec", "base64", "/bin/true", env=queue.env(), check=False)
     expect("dead letters", json.loads(stage.run("stat", queue, "-json")[1].stdout)["dead"], count)
     seconds, _ = stage.run("dead replay", queue)
-    work(stage, queue, "stream", count)
-    yield Figure(f"dead replay, {count:,} letters", count / seconds, "jobs/s")
+    work(stage, queue, "stream", count, limit=900)
+    yield Figure("dead replay", count / seconds, "jobs/s")
 
 
 def fan_out(stage: Stage, route: tuple[str, str], size: str) -> Iterator[Figure]:
@@ -112,30 +112,29 @@ def fan_out(stage: Stage, route: tuple[str, str], size: str) -> Iterator[Figure]
     csv.writer(endpoint, lineterminator="").writerow(f"{name[1:]}={value}" for name, value in pairs)
     seconds, _ = stage.run("fanout", source, "-drain", "-to", endpoint.getvalue())
     expect("jobs left", source.remaining(), 0)
-    work(stage, target, "stream", count)
-    yield Figure(f"fanout, {count:,} jobs", count / seconds, "jobs/s")
+    work(stage, target, "stream", count, limit=900)
+    yield Figure(size, count / seconds, "jobs/s")
 
 
 def rows() -> Iterator[Row]:
     known = {kind.name: kind for kind in kinds() if kind.stores and kind.fixture in ("", *SERVERS)}
     for name, kind in sorted(known.items(), key=lambda item: item[1].fixture):
         servers, promises = (kind.fixture,) if kind.fixture else (), kind.promises()
+        roles: dict[str, Callable[..., Iterator[Figure]]] = {
+            handler: partial(handle, handler=handler) for handler in ("exec", "stream", "http", "command")
+        }
+        roles |= {"send": send} if promises.sink else {}
+        roles |= {"replay": replay} if promises.dead_letters else {}
         for size in SIZES if kind.largest_payload >= 1 << 20 else ["10B"]:
-            for handler in ("exec", "stream", "http", "command"):
-                yield Row(
-                    f"{handler}/{name}/{size}",
-                    servers,
-                    partial(handle, kind=name, handler=handler, size=size),
-                )
-            if promises.sink:
-                yield Row(f"send/{name}/{size}", servers, partial(send, kind=name, size=size))
-            if promises.dead_letters:
-                yield Row(f"replay/{name}/{size}", servers, partial(replay, kind=name, size=size))
+            for role, measure in roles.items():
+                place = (f"Jobs a second, {size}", name)
+                yield Row(f"{role}/{name}/{size}", servers, partial(measure, kind=name, size=size), place)
         for depth in [1000] if kind.fixture in STAND_INS else [1000, 1_000_000]:
-            yield Row(f"backlog/{name}/{depth}", servers, partial(backlog, kind=name, depth=depth))
+            measure = partial(backlog, kind=name, depth=depth)
+            yield Row(f"backlog/{name}/{depth}", servers, measure, ("Jobs a second, by backlog", name))
     for route in ROUTES:
+        brokers = tuple(f"{name.split('-')[0]}_server" for name in route)
         for size in SIZES:
-            brokers = tuple(f"{name.split('-')[0]}_server" for name in route)
-            yield Row(
-                f"fanout/{'-to-'.join(route)}/{size}", brokers, partial(fan_out, route=route, size=size)
-            )
+            place = ("Fan-out, messages a second", " to ".join(route))
+            measure = partial(fan_out, route=route, size=size)
+            yield Row(f"fanout/{'-to-'.join(route)}/{size}", brokers, measure, place)

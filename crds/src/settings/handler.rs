@@ -54,6 +54,14 @@ pub struct HandlerSettings {
     pub http_url: Option<String>,
 }
 
+impl HandlerSettings {
+    /// The jobs that one worker runs at once.
+    pub fn slots(&self) -> u32 {
+        let depth = if self.handler == HandlerKind::Stream { self.pipeline } else { 1 };
+        self.concurrency.saturating_mul(depth)
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum HandlerKind {

@@ -31,8 +31,6 @@ pub fn procx(spec: &ProcXSpec, at: Situation) -> Result<Plan, Finding> {
     if let Some(Err(problem)) = spec.topology.as_ref().map(Topology::check) {
         return Err(Finding::new(Reason::InvalidSpec, format!("spec.topology.{problem}")));
     }
-    let handler = &spec.handler;
-    let depth = if handler.handler == HandlerKind::Stream { handler.pipeline } else { 1 };
     let run = RunSettings { daemon: true, keep_going: true, hostenv: true, ..defaults() };
     let pool = Pool {
         source: &spec.source,
@@ -40,7 +38,7 @@ pub fn procx(spec: &ProcXSpec, at: Situation) -> Result<Plan, Finding> {
         worker: &spec.worker.procx,
         pod: worker_pod(spec, at),
         variables: [spec.variables(), variables(&run)].concat(),
-        slots: handler.concurrency.saturating_mul(depth),
+        slots: spec.handler.slots(),
         rollout: Rollout::RollingUpdate,
     };
     pool::plan(pool, at)

@@ -2,9 +2,7 @@
 
 use std::process::ExitCode;
 
-use procx_crds::settings::{
-    DaemonSettings, EngineSettings, HandlerKind, HandlerSettings, WatchSettings,
-};
+use procx_crds::settings::{DaemonSettings, EngineSettings, HandlerSettings, WatchSettings};
 
 use super::work::DEAD_LETTER;
 use crate::{
@@ -30,12 +28,10 @@ pub const COMMAND: Command = Command {
 
 async fn run(invocation: Invocation) -> Result<ExitCode> {
     invocation.expect_no_words()?;
-    let worker: HandlerSettings = invocation.settings()?;
-    let depth = if worker.handler == HandlerKind::Stream { worker.pipeline } else { 1 };
     let subject = Subject {
         queue: invocation.open()?,
         dead_letters: invocation.open_second(DEAD_LETTER.flag)?,
-        slots: worker.concurrency * depth,
+        slots: invocation.settings::<HandlerSettings>()?.slots(),
     };
     let metrics_addr = invocation.settings::<DaemonSettings>()?.metrics_addr;
     let stopping = Shutdown::on_signals(None).stopping;

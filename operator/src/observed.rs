@@ -3,6 +3,7 @@
 
 use std::{
     collections::BTreeMap,
+    fmt,
     hash::{DefaultHasher, Hash, Hasher},
     net::SocketAddr,
 };
@@ -81,11 +82,19 @@ pub struct ChildId {
     pub name: String,
 }
 
+impl fmt::Display for ChildId {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{:?} {}", self.kind, self.name)
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct LiveChild {
     pub role: Option<Role>,
     pub uid: String,
     pub version: String,
+    /// It came from the watch, which will tell of any change, and not from the answer to a request.
+    pub watched: bool,
     /// The uid of its controller.
     pub controller: Option<String>,
     pub generation: i64,
@@ -143,6 +152,7 @@ impl From<&DynamicObject> for LiveChild {
         });
         Self {
             pod_notes: notes.collect(),
+            watched: false,
             role: Role::of(meta),
             uid: meta.uid.clone().unwrap_or_default(),
             version: meta.resource_version.clone().unwrap_or_default(),

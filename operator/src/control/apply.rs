@@ -4,6 +4,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::{
     Api, ResourceExt,
     api::{DeleteParams, DynamicObject, Patch, PatchParams, Preconditions},
+    core::Status,
 };
 use serde_json::json;
 
@@ -37,36 +38,54 @@ pub async fn carry_out(pass: Pass<'_>, plan: Plan, observed: &Observed) -> Resul
 /// Sorts a failed request into one to repeat at once and one to report.
 pub fn setback(action: &str, error: kube::Error) -> Setback {
     let cause = match error {
-        kube::Error::Api(status) if status.code == 409 => return Setback::Outdated,
+        kube::Error::Api(status) if status.code == 409 || namespace_is_going(&status) => {
+            return Setback::Outdated;
+        }
         kube::Error::Api(status) => status.message,
         other => other.to_string(),
     };
     Finding::new(Reason::ApplyFailed, format!("cannot {action}: {cause}")).into()
 }
 
+/// Its children go first, and the resource itself a moment later.
+fn namespace_is_going(refusal: &Status) -> bool {
+    let mut causes = refusal.details.iter().flat_map(|details| &details.causes);
+    causes.any(|cause| cause.reason == "NamespaceTerminating")
+}
+
 fn api(pass: Pass, id: &ChildId) -> Api<DynamicObject> {
     pass.context.api(&id.kind.resource(), Some(&pass.owner.namespace))
+}
+
+/// Goes on only if the child is as the plan saw it, and is absent or this resource's own.
+///
+/// The watch shows only labelled objects. So a name that it lacks may be taken, and a child known
+/// from an answer alone may have changed or gone with no event to say so.
+async fn confirm(pass: Pass<'_>, id: &ChildId, known: Option<&LiveChild>) -> Result<(), Setback> {
+    let found = match known {
+        Some(watched) if watched.watched => Some(watched.clone()),
+        _ => {
+            let answer = api(pass, id).get_opt(&id.name).await;
+            answer.map_err(|error| setback(&format!("get {id}"), error))?.as_ref().map(Into::into)
+        }
+    };
+    if found.as_ref().is_some_and(|found| found.controller != pass.object.uid()) {
+        let message = format!("{id} exists and does not belong to this {}", pass.owner.kind);
+        return Err(Finding::new(Reason::NameTaken, message).into());
+    }
+    let version = known.map(|known| known.version.as_str());
+    if found.as_ref().map(|found| found.version.as_str()) == version {
+        return Ok(());
+    }
+    pass.context.cache.record(pass.owner, id, found, version);
+    Err(Setback::Outdated)
 }
 
 async fn apply(pass: Pass<'_>, child: &Child, live: Option<&LiveChild>) -> Result<(), Setback> {
     let Pass { context, owner, object, .. } = pass;
     let (id, api) = (&child.id, api(pass, &child.id));
-    let named = format!("{:?} {}", id.kind, id.name);
-    let failed = |error| setback(&format!("apply {named}"), error);
-
-    // The cache holds only labelled objects, so the name may be taken all the same.
-    let unlisted = match live {
-        Some(_) => None,
-        None => api.get_opt(&id.name).await.map_err(failed)?.as_ref().map(LiveChild::from),
-    };
-    if live.or(unlisted.as_ref()).is_some_and(|found| found.controller != object.uid()) {
-        let message = format!("{named} exists and does not belong to this {}", owner.kind);
-        return Err(Finding::new(Reason::NameTaken, message).into());
-    }
-    if let Some(found) = unlisted {
-        context.cache.record(owner, id, found, None);
-        return Err(Setback::Outdated);
-    }
+    let failed = |error| setback(&format!("apply {id}"), error);
+    confirm(pass, id, live).await?;
 
     let wanted = fingerprint(&child.spec, ());
     let applied = context.cache.entries().get(owner).and_then(|e| e.applied.get(id).copied());
@@ -97,11 +116,11 @@ async fn apply(pass: Pass<'_>, child: &Child, live: Option<&LiveChild>) -> Resul
     let parameters = PatchParams::apply(MANAGER).force();
     let answer = api.patch(&id.name, &parameters, &Patch::Apply(manifest)).await.map_err(failed)?;
     let now_live = LiveChild::from(&answer);
-    if version != Some(&now_live.version) {
-        tracing::info!("applied {named}");
-    }
     let fingerprints = (wanted, now_live.fingerprint);
-    context.cache.record(owner, id, now_live, version);
+    if version != Some(&now_live.version) {
+        tracing::info!("applied {id}");
+        context.cache.record(owner, id, Some(now_live), version);
+    }
     if let Some(entry) = context.cache.entries().get_mut(owner) {
         entry.applied.insert(id.clone(), fingerprints);
     }
@@ -109,6 +128,7 @@ async fn apply(pass: Pass<'_>, child: &Child, live: Option<&LiveChild>) -> Resul
 }
 
 async fn delete(pass: Pass<'_>, id: &ChildId, live: &LiveChild) -> Result<(), Setback> {
+    confirm(pass, id, Some(live)).await?;
     // With the version, a CronJob that has just started a Job is not deleted under it.
     let resource_version = Some(live.version.clone());
     let unchanged = Preconditions { uid: Some(live.uid.clone()), resource_version };
@@ -118,9 +138,9 @@ async fn delete(pass: Pass<'_>, id: &ChildId, live: &LiveChild) -> Result<(), Se
     let parameters = parameters.preconditions(unchanged);
     pass.context.metrics.wrote("delete");
     match api(pass, id).delete(&id.name, &parameters).await {
-        Ok(_) => tracing::info!("deleted {:?} {}", id.kind, id.name),
+        Ok(_) => tracing::info!("deleted {id}"),
         Err(kube::Error::Api(status)) if status.code == 404 => {}
-        Err(error) => return Err(setback(&format!("delete {:?} {}", id.kind, id.name), error)),
+        Err(error) => return Err(setback(&format!("delete {id}"), error)),
     }
     Ok(())
 }

@@ -64,13 +64,22 @@ impl Cache {
         }
     }
 
-    /// Takes in the answer to a write, so that the next decision need not wait for the watch.
-    /// `replaces` is the version that the write was based on.
-    pub fn record(&self, owner: &Owner, id: &ChildId, live: LiveChild, replaces: Option<&str>) {
+    /// Takes in the answer to a request, so that the next decision need not wait for the watch.
+    /// `replaces` is the version that was known when the request was made.
+    pub fn record(
+        &self,
+        owner: &Owner,
+        id: &ChildId,
+        live: Option<LiveChild>,
+        replaces: Option<&str>,
+    ) {
         self.update(owner, |observed| {
             // Any other version came from the watch meanwhile, and is at least as new.
             if observed.children.get(id).map(|known| known.version.as_str()) == replaces {
-                observed.children.insert(id.clone(), live);
+                match live {
+                    Some(live) => observed.children.insert(id.clone(), live),
+                    None => observed.children.remove(id),
+                };
             }
             false
         });

@@ -16,7 +16,7 @@ use serde::de::DeserializeOwned;
 
 use super::{Context, cache::Cache};
 use crate::{
-    observed::{ChildId, ChildKind, LivePod, Observed},
+    observed::{ChildId, ChildKind, LiveChild, LivePod, Observed},
     owner::{KIND_LABEL, Owner},
 };
 
@@ -39,7 +39,8 @@ impl Keeper<DynamicObject> for ChildKind {
     }
 
     fn put(&self, observed: &mut Observed, object: &DynamicObject) -> bool {
-        observed.children.insert(ChildId { kind: *self, name: object.name_any() }, object.into());
+        let live = LiveChild { watched: true, ..object.into() };
+        observed.children.insert(ChildId { kind: *self, name: object.name_any() }, live);
         true
     }
 

@@ -17,6 +17,7 @@ pub enum Reason {
     OutOfMemory,
     Crashing,
     Unschedulable,
+    PodsStuck,
     BrokerUnreachable,
     ApplicationDown,
     SendFailed,

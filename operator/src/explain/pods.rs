@@ -63,7 +63,19 @@ pub fn stall(observed: &Observed, role: Role) -> Option<Finding> {
     let deployment = observed.child(ChildKind::Deployment, role);
     let refusal = deployment.and_then(|live| live.status.condition("ReplicaFailure", "True"));
     let refusal = refusal.map(|refusal| Finding::new(Reason::PodsRefused, &refusal.message));
-    worst(observed, role, |pod| pod.trouble.as_ref()).into_iter().chain(refusal).min()
+    let trouble = worst(observed, role, |pod| pod.trouble.as_ref());
+    trouble.into_iter().chain(refusal).min().or_else(|| stuck(observed, role))
+}
+
+/// A pod's status is silent on a volume that cannot be mounted, so only time tells.
+fn stuck(observed: &Observed, role: Role) -> Option<Finding> {
+    observed.child(ChildKind::Deployment, role)?.status.condition("Progressing", "False")?;
+    // A rollout may also be waiting for long jobs, and then no pod is starting.
+    let mut pods = observed.pods(role);
+    let (name, _) =
+        pods.find(|(_, pod)| pod.address.is_none() && !pod.deleting && !pod.finished)?;
+    let message = format!("pod {name} does not start, as when a volume is missing; see its events");
+    Some(Finding::new(Reason::PodsStuck, message))
 }
 
 /// The worst problem that the running pods of one role report.

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use jiff::SignedDuration;
 use procx_crds::{
     Endpoint,
     resources::{PoolSettings, PoolStatus, Scaling},
@@ -16,11 +15,10 @@ use crate::{
     observed::{ChildKind, LiveChild, LivePod, Observed},
     owner::Role,
     plan::{has_watcher, scales_by_watcher},
-    report::Report,
 };
 
 /// How long past its polling interval KEDA may take to call a new watcher.
-const KEDA_PATIENCE: SignedDuration = SignedDuration::from_secs(30);
+const KEDA_PATIENCE: Duration = Duration::from_secs(30);
 
 pub fn pool(source: &Endpoint, settings: &PoolSettings, at: Situation) -> Assessment {
     let absent = LiveChild::default();
@@ -56,7 +54,7 @@ pub fn pool(source: &Endpoint, settings: &PoolSettings, at: Situation) -> Assess
     Assessment {
         facts: json!(status),
         conditions: [("Ready", ready)].into_iter().chain(scaling).collect(),
-        recheck: awaits_keda.then_some(Duration::from_secs(15)),
+        recheck: awaits_keda.then_some(Duration::from_secs(5)),
     }
 }
 
@@ -83,14 +81,13 @@ fn workers(settings: &PoolSettings, deployment: &LiveChild, observed: &Observed)
     if let Some(fault) = stall(observed, Role::Worker).or(reported(observed, Role::Worker)) {
         return fault;
     }
-    let replicas = deployment.replicas.unwrap_or_default();
-    let needed = if settings.scaling.is_some() { replicas.min(1) } else { replicas };
-    match replicas {
-        _ if !rolled_out(deployment, needed) => {
-            Finding::new(Reason::Progressing, "waiting for the workers' pods")
+    let needed = |replicas| if settings.scaling.is_some() { 1 } else { replicas };
+    match deployment.replicas {
+        Some(0) => Finding::new(Reason::ScaledToZero, "no worker is wanted at present"),
+        Some(replicas) if rolled_out(deployment, needed(replicas)) => {
+            Finding::new(Reason::Running, "the workers take jobs")
         }
-        0 => Finding::new(Reason::ScaledToZero, "no worker is wanted at present"),
-        _ => Finding::new(Reason::Running, "the workers take jobs"),
+        _ => Finding::new(Reason::Progressing, "waiting for the workers' pods"),
     }
 }
 
@@ -101,12 +98,7 @@ fn watcher_fault(observed: &Observed) -> Option<Finding> {
         return Some(if shared { fault } else { Finding::new(Reason::WatcherDown, fault.message) });
     }
     let Some(pod) = watcher_pod(observed) else {
-        let deployment = observed.child(ChildKind::Deployment, Role::Watcher);
-        let stuck = deployment.and_then(|live| live.status.condition("Progressing", "False"));
-        return Some(match stuck {
-            Some(stuck) => Finding::new(Reason::WatcherDown, &stuck.message),
-            None => Finding::new(Reason::Progressing, "waiting for the watcher's pod"),
-        });
+        return Some(Finding::new(Reason::Progressing, "waiting for the watcher's pod"));
     };
     let problem = pod.report.as_ref()?.problem.as_ref()?;
     Some(Finding::new(Reason::CountFailed, format!("the queue cannot be counted: {problem}")))
@@ -130,8 +122,7 @@ fn autoscaling(
     let Some(scaled_object) = at.observed.child(ChildKind::ScaledObject, Role::Worker) else {
         return Finding::new(Reason::Progressing, "waiting for the watcher's pod");
     };
-    let watcher = watcher_pod(at.observed).filter(|_| by_watcher);
-    if let Some(silence) = watcher.and_then(|pod| keda_silence(scaling, pod, scaled_object, at)) {
+    if let Some(silence) = keda_silence(scaling, by_watcher, scaled_object, at) {
         return silence;
     }
     // KEDA's own message may quote a trigger's connection string, so only its reason is repeated.
@@ -147,21 +138,32 @@ fn autoscaling(
     Finding::new(Reason::Scaling, format!("KEDA keeps {} to {most} replicas", scaling.min_replicas))
 }
 
+/// KEDA's definitions may be there without KEDA, and a network policy may keep it from the watcher.
 fn keda_silence(
     scaling: &Scaling,
-    watcher: &LivePod,
+    by_watcher: bool,
     scaled_object: &LiveChild,
     at: Situation,
 ) -> Option<Finding> {
-    let Report { scaler_idle_minutes, .. } = watcher.report.as_ref()?;
-    let patience = scaling.polling_interval.0.as_secs() as i64 + KEDA_PATIENCE.as_secs();
-    let age = at.now.duration_since(watcher.started.max(scaled_object.created)).as_secs();
-    match scaler_idle_minutes {
-        Some(minutes) if (*minutes as i64) * 60 <= patience => None,
-        _ if age <= patience => Some(Finding::new(Reason::Progressing, "waiting for KEDA to call")),
-        _ => Some(Finding::new(
-            Reason::WatcherUnreachable,
-            "KEDA does not call the watcher: is KEDA running, and may it reach the pod's scaler port?",
-        )),
-    }
+    let patience = scaling.polling_interval.0 + KEDA_PATIENCE;
+    let (expected_since, fault) = if by_watcher {
+        let watcher = watcher_pod(at.observed)?;
+        let idle = watcher.report.as_ref()?.scaler_idle_minutes;
+        if idle.is_some_and(|minutes| minutes <= patience.as_secs() / 60) {
+            return None;
+        }
+        let message =
+            "KEDA does not call the watcher: does it run, and may it reach the scaler port?";
+        (
+            watcher.started.max(scaled_object.created),
+            Finding::new(Reason::WatcherUnreachable, message),
+        )
+    } else if scaled_object.status.conditions.is_empty() {
+        let message = "KEDA has not taken up the ScaledObject: does it run?";
+        (scaled_object.created, Finding::new(Reason::KedaFailed, message))
+    } else {
+        return None;
+    };
+    let overdue = at.now.duration_since(expected_since).as_secs_f64() > patience.as_secs_f64();
+    Some(if overdue { fault } else { Finding::new(Reason::Progressing, "waiting for KEDA") })
 }

@@ -7,7 +7,7 @@ use super::*;
 use crate::{
     finding::{Finding, Reason},
     kinds::{self, Situation, Spec},
-    observed::{ChildStatus, LiveChild, LivePod, Observed},
+    observed::{ChildCondition, ChildStatus, LiveChild, LivePod, Observed},
     report::{Load, Report},
 };
 
@@ -79,6 +79,12 @@ impl World {
             let live = LiveChild { role: Some(child.role), created: self.now, status, ..live };
             self.observed.children.insert(child.id.clone(), live);
         }
+    }
+
+    fn set_condition(&mut self, kind: ChildKind, name: &str, status: &str) {
+        let (_, child) = self.observed.children.iter_mut().find(|(id, _)| id.kind == kind).unwrap();
+        let (name, status) = (name.into(), status.into());
+        child.status.conditions = vec![ChildCondition { name, status, ..Default::default() }];
     }
 
     fn add_pod(&mut self, name: &str, role: Role, report: Report) -> &mut LivePod {
@@ -257,6 +263,29 @@ fn the_status_follows_the_watcher_and_keda() {
     let crashing = Finding::new(Reason::Crashing, "exit code 1");
     world.add_pod("watcher", Role::Watcher, Report::default()).trouble = Some(crashing);
     assert_eq!(world.reasons(PROCX, scaling), [Reason::WatcherDown; 2]);
+}
+
+#[test]
+fn plain_triggers_are_a_fault_while_keda_ignores_them() {
+    let plain = "scaling: {maxReplicas: 2, triggers: [{type: cron, metadata: {}}]}";
+    let mut world = World::of("ProcX");
+    world.realise(&world.plan(PROCX, plain));
+    assert_eq!(world.reasons(PROCX, plain), [Reason::Progressing; 2]);
+    world.now += jiff::SignedDuration::from_mins(2);
+    assert_eq!(world.reasons(PROCX, plain), [Reason::KedaFailed; 2]);
+    world.set_condition(ChildKind::ScaledObject, "Ready", "True");
+    assert_eq!(world.reasons(PROCX, plain), [Reason::ScaledToZero, Reason::Scaling]);
+}
+
+#[test]
+fn a_late_rollout_is_a_fault_only_if_a_pod_does_not_start() {
+    let mut world = World::of("ProcX");
+    world.realise(&world.plan(PROCX, "{}"));
+    world.set_condition(ChildKind::Deployment, "Progressing", "False");
+    world.add_pod("draining", Role::Worker, Report::default()).deleting = true;
+    assert!(!world.reasons(PROCX, "{}")[0].is_fault());
+    world.add_pod("unmounted", Role::Worker, Report::default()).address = None;
+    assert_eq!(world.reasons(PROCX, "{}"), [Reason::PodsStuck]);
 }
 
 #[test]

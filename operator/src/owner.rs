@@ -60,11 +60,16 @@ impl Owner {
         Some(Self { kind: kind.clone(), namespace, name: name.clone() })
     }
 
+    /// The labels that select all this owner's pods.
+    pub fn any_role(&self) -> BTreeMap<String, String> {
+        [(KIND_LABEL.into(), self.kind.clone()), (NAME_LABEL.into(), self.name.clone())].into()
+    }
+
     /// The labels that select this owner's pods of one role.
     pub fn selector(&self, role: Role) -> BTreeMap<String, String> {
-        [(KIND_LABEL, &*self.kind), (NAME_LABEL, &self.name), (ROLE_LABEL, role.label())]
-            .map(|(label, value)| (label.into(), value.into()))
-            .into()
+        let mut labels = self.any_role();
+        labels.insert(ROLE_LABEL.into(), role.label().into());
+        labels
     }
 
     pub fn labels(&self, role: Role) -> BTreeMap<String, String> {

@@ -55,9 +55,9 @@ spec:
       ports: [{port: scaler}]
   egress:
     - ports: [{port: 53, protocol: UDP}, {port: 53, protocol: TCP}]
-    # The watchers ask the workers.
+    # The watchers ask the workers, and during a rollout each other.
     - to:
-        - podSelector: {matchLabels: {procx.dev/role: worker}}
+        - podSelector: {matchExpressions: [{key: procx.dev/kind, operator: Exists}]}
       ports: [{port: procx}]
     {{- with $policy.brokerEgress }}
     {{- toYaml . | nindent 4 }}

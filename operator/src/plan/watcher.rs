@@ -50,7 +50,9 @@ pub fn children(pool: &Pool, at: Situation) -> [Child; 3] {
         "clusterIP": "None",
         // A pod that is starting or draining may hold jobs.
         "publishNotReadyAddresses": true,
-        "selector": owner.selector(Role::Worker),
+        // With the watcher in it the name resolves at zero replicas too. Otherwise the lookup would
+        // go on to the resolver outside the cluster, and fail where there is none.
+        "selector": owner.any_role(),
         "ports": [{"name": PORT_NAME, "port": port, "targetPort": PORT_NAME}],
     });
     let scaler = json!({

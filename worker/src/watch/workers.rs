@@ -69,6 +69,8 @@ impl Workers {
         let mut seen = HashSet::new();
         while let Some(answer) = answers.next().await {
             match answer {
+                // A watcher behind the same name.
+                Ok(worker) if worker.worker_id.is_empty() => {}
                 Ok(worker) if seen.insert(worker.worker_id.clone()) => {
                     census.answered += 1;
                     census.running += worker.running;

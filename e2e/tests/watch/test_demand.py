@@ -45,14 +45,15 @@ def test_demand_is_jobs_due_plus_jobs_running(queue: Queue, pool: Pool, ledger: 
     watcher.wait_for_demand(3)
 
     worker = pool.client.daemon(*pool.worker, "-lease", "60s", "-concurrency", 3, *ledger.gated_job())
-    ledger.wait_for_starts(3)
-    wait_until(lambda: watcher.demand() == watcher.status()["backlog"]["running"] == 3, "three running")
+    running = 3 if queue.parallel else 1
+    ledger.wait_for_starts(running)
+    wait_until(lambda: (watcher.demand(), watcher.status()["backlog"]["running"]) == (3, running), "a count")
     assert watcher.is_active()
     assert {entry.attempt for entry in ledger.started} == {1}
 
     queue.put("fourth", "fifth")
     watcher.wait_for_demand(5)
-    assert watcher.metrics()['procx_queue_jobs{state="waiting"}'] == 2
+    assert watcher.metrics()['procx_queue_jobs{state="waiting"}'] == 5 - running
 
     ledger.open_gate()
     watcher.wait_for_demand(0)
@@ -69,13 +70,25 @@ def test_the_job_of_a_killed_worker_is_demand(queue: Queue, pool: Pool, ledger: 
     worker = pool.client.daemon(*pool.worker, *ledger.job("sleep 300"))
     ledger.wait_for_starts(1)
     worker.kill()
-    wait_until(lambda: pool.watcher.status()["backlog"]["waiting"] == 1, "the claim to expire", 90)
-    assert pool.watcher.demand() == 1
+    wait_until(lambda: pool.watcher.status()["backlog"]["running"] == 0, "the claim to lapse", 90)
+    pool.watcher.wait_for_demand(1)
     pushes = pool.watcher.pushes()
     wait_until(lambda: len(pushes.values) >= 2, "the push to be repeated")
 
 
-@needs(lambda kind: kind.promises().attempts != "in memory")
+@needs(lambda kind: kind.name == "nats")
+def test_retries_that_the_broker_cannot_time_keep_one_worker(queue: Queue, pool: Pool) -> None:
+    for job in names(3):
+        queue.put(job)
+        for _ in range(2):
+            assert pool.client.run("-wait", "30s", "-backoff", "5m", "false", check=False).returncode == 1
+    pool.watcher.wait_for_demand(1)
+    pushes = pool.watcher.pushes()
+    wait_until(lambda: len(pushes.values) >= 2, "the push to be repeated")
+    assert pool.watcher.demand() == 1
+
+
+@needs(lambda kind: kind.promises().attempts != "in memory" and kind.name != "nats")
 def test_a_retry_is_demand_only_once_it_is_due(queue: Queue, pool: Pool) -> None:
     queue.put("job")
     for _ in range(2):

@@ -3,15 +3,18 @@
 import json
 import signal
 import time
+from contextlib import ExitStack
 from pathlib import Path
 from urllib.error import HTTPError
 from urllib.request import urlopen
 
 import grpc
 import pytest
+from psycopg import sql
 
 from harness import REPOSITORY, free_port, wait_until
 from harness.proxy import Proxy
+from harness.servers.postgres import Postgres
 from harness.servers.redis import Redis
 from harness.watcher import Watcher
 from harness.worker import Procx
@@ -21,7 +24,7 @@ from tests.conformance.queues.redis import RedisList
 from tests.ledger import Ledger, names
 
 NOWHERE = ["-driver", "redis-list", "-redis-host", "127.0.0.1", "-redis-port", 1, "-redis-key", "jobs"]
-running_is_unknown = needs(lambda kind: kind.name == "rabbitmq")
+running_is_unknown = needs(lambda kind: kind.name == "rabbitmq-classic")
 
 
 @pytest.fixture
@@ -123,7 +126,7 @@ def test_a_stalled_broker_is_an_error(procx: Procx, jobs: RedisList) -> None:
         assert watcher.process.stop() == 0
 
 
-@needs(lambda kind: kind.name in {"redis-list", "redis-stream", "postgres", "rabbitmq"})
+@needs(lambda kind: kind.name in {"redis-list", "redis-stream", "postgres-managed", "rabbitmq-classic"})
 def test_an_idle_watcher_is_light_on_the_broker_and_still_pushes(procx: Procx, queue: Queue) -> None:
     with Proxy(queue.server.port) as proxy:
         flags = [*queue.flags(proxy.port), "-watch-interval", "10m", "-watch-workers", address()]
@@ -137,6 +140,27 @@ def test_an_idle_watcher_is_light_on_the_broker_and_still_pushes(procx: Procx, q
             assert proxy.connections <= 3
             queue.put("job")
             wait_until(lambda: pushes.values, "a push long before the next count")
+
+
+def test_twenty_pools_share_a_database_and_one_login(procx: Procx, postgres_server: Postgres) -> None:
+    user, password = f"u{free_port()}", "p@ss:/?#%&= ,'\"\\$(x)"
+    admin = postgres_server.client()
+    admin.execute(
+        sql.SQL("CREATE ROLE {} LOGIN SUPERUSER PASSWORD {}").format(sql.Identifier(user), password)
+    )
+    login = {"HOST": postgres_server.host, "PORT": postgres_server.port, "DATABASE": postgres_server.database}
+    login |= {"USER": user, "PASSWORD": password}
+    env = {"PROCX_DRIVER": "postgres"} | {f"PROCX_PSQL_{name}": value for name, value in login.items()}
+    pools = [env | {"PROCX_PSQL_QUEUE": f"{user}-{number}"} for number in range(20)]
+    with ExitStack() as running:
+        watchers = [running.enter_context(Watcher(procx, "-watch-hold", "0s", env=pool)) for pool in pools]
+        procx.run("send", "job", env=pools[7])
+        for number, watcher in enumerate(watchers):
+            watcher.wait_for_demand(int(number == 7))
+        procx.run("true", env=pools[7])
+        watchers[7].wait_for_demand(0)
+        held = "SELECT count(*) FROM pg_stat_activity WHERE usename = %s"
+        wait_until(lambda: admin.execute(held, [user]).fetchone()[0] <= 2 * 20, "two connections a watcher")
 
 
 def test_it_exits_for_a_rotated_password_and_logs_neither(procx: Procx, tmp_path: Path) -> None:
@@ -183,7 +207,10 @@ def test_a_silent_worker_is_never_idle(procx: Procx, queue: Queue, ledger: Ledge
         Client(procx, queue).daemon("-metrics-addr", at, *ledger.gated_job()) for at in addresses
     )
     ledger.wait_for_starts(2)
-    with Watcher(procx, *queue.flags(), "-watch-workers", ",".join(addresses), "-watch-target", 5) as watcher:
+    # As in a pod, a watcher is among the addresses. Its answer is no worker's.
+    other = Watcher(procx, *NOWHERE)
+    everyone = ",".join([*addresses, other.metrics_address])
+    with other, Watcher(procx, *queue.flags(), "-watch-workers", everyone, "-watch-target", 5) as watcher:
         watcher.wait_for_demand(2)
         first.signal(signal.SIGSTOP)
         watcher.wait_for_demand(1 + 5)

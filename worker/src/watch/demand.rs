@@ -83,10 +83,20 @@ impl Counter {
         if let Some(stored) = &self.dead_letters {
             backlog.dead = stored.borrow().map(|stored| stored + backlog.dead.unwrap_or(0));
         }
+        let by_broker = backlog.running;
         let problem;
-        (backlog.running, problem) = self.running(backlog.running, census.as_ref());
+        (backlog.running, problem) = self.running(by_broker, census.as_ref());
+        let running = backlog.running.unwrap_or(0);
+        let abilities = self.queue.abilities();
+        if abilities.durable && !abilities.claims {
+            // Nothing marks a job as taken, so the broker counted it as waiting.
+            backlog.waiting = backlog.waiting.saturating_sub(running);
+        }
+        // A broker that cannot count delayed jobs cannot tell when a retry or an orphan is due
+        // either. One free slot finds out, and if it fills, the next count asks for another.
+        let maybe_due = backlog.delayed.is_none() && by_broker > backlog.running;
 
-        let jobs = backlog.waiting + backlog.running.unwrap_or(0);
+        let jobs = backlog.waiting + running + u64::from(maybe_due);
         let idle = if jobs > 0 { Some(Duration::ZERO) } else { census.and_then(|it| it.idle) };
         let held_until = idle.map(|idle| began + self.hold.saturating_sub(idle));
         self.held_until = self.held_until.max(held_until);

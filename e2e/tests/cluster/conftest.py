@@ -58,3 +58,9 @@ def alone(turn: IO[str], cluster: Cluster, operator: Operator) -> Iterator[None]
 @pytest.fixture
 def broker(operator: Operator, namespace: Namespace) -> Broker:
     return Broker(namespace)
+
+
+@pytest.fixture
+def without_keda(cluster: Cluster) -> None:
+    if cluster.has_keda:
+        pytest.skip("KEDA runs here, so the tests cannot play its part; test_keda.py covers this")

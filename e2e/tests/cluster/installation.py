@@ -24,6 +24,12 @@ def define_scaled_objects(cluster: Cluster) -> None:
         cluster.kubectl("wait", "--for=condition=Established", f"--filename={KEDA_DEFINITION}")
 
 
+def documented(page: str, program: str) -> list[list[str]]:
+    """The arguments of each command of that program in a page of the docs."""
+    text = (REPOSITORY / "docs" / page).read_text()
+    return [line.split() for line in re.findall(rf"^{program} (.*)", text, re.MULTILINE)]
+
+
 def image_values(cluster: Cluster) -> dict[str, Any]:
     images = {"image": "procx-operator", "workerImage": "procx"}
     parts = {value: cluster.image(name).rpartition(":") for value, name in images.items()}
@@ -65,6 +71,9 @@ class Operator:
 
     def uninstall(self) -> None:
         self.namespace.helm("uninstall", self.release)
+        self.wait_until_gone()
+
+    def wait_until_gone(self) -> None:
         selector = f"app.kubernetes.io/instance={self.release}"
         eventually(lambda: not self.namespace.items("pods", selector), "the operator to stop")
 

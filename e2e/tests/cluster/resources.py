@@ -14,6 +14,7 @@ from harness.cluster.client import Namespace
 
 PATIENCE = 240
 COST = "controller.kubernetes.io/pod-deletion-cost"
+IDLE = {"image": "unused.invalid/app", "command": ["true"], "source": {"redisList": {"key": "jobs"}}}
 # For a pod that would otherwise start and pull its image.
 NO_NODE = {"spec": {"nodeSelector": {"gpu": "none"}}}
 
@@ -93,21 +94,30 @@ class Resource:
         __tracebackhide__ = True
         eventually(lambda: self.replicas == count, f"{self.name} to have {count} replicas")
 
-    def replica_history(self) -> Callable[[], list[int]]:
-        """Gives every number that the workers' Deployment has asked for since this call, in order."""
+    def history(self, target: str, field: str) -> Callable[[], list[str]]:
+        """Gives every value that a field of an object has had since this call, in order."""
         log = self.namespace.forwards.enter_context(tempfile.NamedTemporaryFile())  # noqa: SIM115
-        watch = ["get", "deployment", self.name, "--watch", "--output=jsonpath={.spec.replicas}{'\\n'}"]
+        watch = ["get", target, "--watch", f"--output=jsonpath={{{field}}}{{'\\n'}}"]
         command = ["kubectl", f"--namespace={self.namespace.name}", *watch]
         process = subprocess.Popen(command, env=self.namespace.environment, stdout=log)
         self.namespace.forwards.enter_context(process)
         self.namespace.forwards.callback(process.kill)
 
-        def history() -> list[int]:
+        def values() -> list[str]:
             assert process.poll() is None, "the watch ended early"
-            return [int(count) for count, _ in groupby(Path(log.name).read_text().split())]
+            return [value for value, _ in groupby(Path(log.name).read_text().split("\n")[:-1])]
 
-        wait_until(history, "the watch to begin", PATIENCE)
-        return history
+        wait_until(values, "the watch to begin", PATIENCE)
+        return values
+
+    def replica_history(self) -> Callable[[], list[int]]:
+        values = self.history(f"deployment/{self.name}", ".spec.replicas")
+        return lambda: [int(value) for value in values()]
+
+    def identities(self) -> dict[str, Any]:
+        """What changes when a child or pod is replaced, or its spec is."""
+        children = self.children("deployments,services,scaledobjects,pods")
+        return {it["metadata"]["uid"]: (it["metadata"].get("generation"), it["spec"]) for it in children}
 
     def patch_child(self, target: str, patch: Any) -> None:
         self.namespace.kubectl("patch", target, "--patch", json.dumps(patch))
@@ -115,5 +125,4 @@ class Resource:
 
 def idle(namespace: Namespace, name: str = "jobs", **fields: Any) -> Resource:
     """A ProcX that needs no broker, since it has no pod."""
-    spec = {"image": "unused.invalid/app", "command": ["true"], "source": {"redisList": {"key": "jobs"}}}
-    return Resource(namespace, "ProcX", name, spec | {"replicas": 0} | fields)
+    return Resource(namespace, "ProcX", name, IDLE | {"replicas": 0} | fields)

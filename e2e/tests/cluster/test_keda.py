@@ -5,9 +5,11 @@ from typing import Any
 
 import pytest
 
+from harness import wait_until
+from harness.cluster.brokers import RabbitmqPod
 from harness.cluster.client import Cluster
 from tests.cluster.broker import KILLABLE, Broker, job_variables
-from tests.cluster.resources import COST, NO_NODE, eventually
+from tests.cluster.resources import COST, NO_NODE, PATIENCE, eventually
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -40,7 +42,7 @@ def test_zero_to_four_to_zero_runs_each_long_job_once(broker: Broker) -> None:
 
 @pytest.mark.xdist_group("keda-demand")
 def test_replicas_follow_demand_and_the_busy_pod_is_the_last(broker: Broker) -> None:
-    procx = broker.procx(scaling=brisk(), lease="5s", podTemplate=KILLABLE)
+    procx = broker.procx(scaling=brisk(), lease="15s", podTemplate=KILLABLE)
     jobs = [f"held{n}" for n in range(4)]
     for wave in (jobs[:2], jobs[2:]):
         broker.push(*wave)
@@ -108,3 +110,20 @@ def test_a_second_trigger_and_a_trickle_of_jobs_each_hold_a_pod(broker: Broker) 
     triggered.wait_for("Suspended")
     eventually(lambda: not triggered.children("scaledobjects,horizontalpodautoscalers"), "KEDA to let go")
     assert triggered.replicas == 0
+
+
+@pytest.mark.xdist_group("keda-long-jobs")
+def test_a_job_that_rabbitmq_does_not_show_holds_its_pod(broker: Broker) -> None:
+    rabbitmq = RabbitmqPod(broker.namespace)
+    broker.namespace.kubectl("create", "secret", "generic", "amqp", f"--from-literal=url={rabbitmq.url}")
+    source = {"rabbitmq": {"url": {"secretKeyRef": {"name": "amqp", "key": "url"}}, "queue": "jobs"}}
+    procx = broker.procx(source=source, scaling=brisk(), env=job_variables(PAUSE=60))
+    procx.wait_for("ScaledToZero")
+    procx.wait_for_status(waiting=0, running=0)
+    history = procx.replica_history()
+    broker.namespace.kubectl("exec", "deployment/jobs-watcher", "--", "/procx", "send", "job")
+    broker.wait_for("started", "job")
+    wait_until(lambda: broker.ledger("finished") or history() != [0, 1], "the job to end", PATIENCE)
+    assert history() == [0, 1]
+    procx.wait_for("ScaledToZero")
+    assert broker.ledger("started") == broker.ledger("finished") == {"job": 1}

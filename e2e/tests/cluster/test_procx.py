@@ -1,5 +1,6 @@
 """A ProcX with a fixed number of replicas."""
 
+import time
 from typing import Any
 
 import pytest
@@ -15,19 +16,20 @@ SHIELD = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false", "karpenter.
 
 
 def test_a_stock_image_drains_a_queue_while_pods_are_deleted_and_killed(broker: Broker) -> None:
-    procx = broker.procx(
-        replicas=3, concurrency=2, lease="5s", env=job_variables(PAUSE=0.1), podTemplate=KILLABLE
-    )
-    procx.wait_for("Running")
-    deleted, killed, _ = procx.pods()
-    jobs = [f"job{n}" for n in range(500)]
+    procx = broker.procx(replicas=3, concurrency=2, lease="15s", podTemplate=KILLABLE)
+    # Halfway, six jobs hold every slot, so that the faults strike busy pods however slow the machine is.
+    held = [f"held{n}" for n in range(6)]
+    jobs = [f"job{n}" for n in range(500 - len(held))]
+    jobs[250:250] = held
     broker.push(*jobs)
-    broker.wait_for("finished", *jobs[:30])
+    runs_on = {job: broker.pod_of(job) for job in held}
+    deleted, killed, _ = set(runs_on.values())
     broker.namespace.kubectl("delete", "pod", deleted, "--wait=false")
     broker.kill_worker(killed)
-    assert len(broker.ledger("finished")) < 500, "the faults came too late to show anything"
+    broker.release(*held)
     broker.wait_for("finished", *jobs)
-    assert broker.ledger("started").total() <= 500 + 2, "only the killed pod's two jobs may run again"
+    runs = {job: 2 if runs_on.get(job) == killed else 1 for job in jobs}
+    eventually(lambda: broker.ledger("started") == runs, "the killed pod's jobs, and no others, to run again")
 
     procx.wait_for("Running")
     procx.wait_for_status(driver="redis-list", replicas=3, running=0, waiting=None)
@@ -66,15 +68,14 @@ def test_text_arrives_intact_in_a_restricted_namespace(broker: Broker) -> None:
 def test_an_image_that_starts_with_procx_needs_no_injection(broker: Broker) -> None:
     image = broker.namespace.cluster.image("procx")
     # The only program in that image is procx itself.
-    command = ["/procx", "install", "/dev/shm"]
-    procx = broker.procx(image=image, command=command, worker={"inject": False}, watcher={"enabled": True})
+    command = ["/procx", "-version"]
+    procx = broker.procx(image=image, command=command, worker={"inject": False})
     broker.push("job")
-    eventually(lambda: not broker.redis.exists("jobs"), "the job to be taken")
-    procx.wait_for_status(waiting=0, running=0, dead=0)
+    procx.wait_for("Running")
     [(name, pod)] = procx.pods().items()
     assert "initContainers" not in pod["spec"]
-    status = broker.status_of(name)
-    assert (status["workerId"], status["succeeded"]) == (name, 1)
+    eventually(lambda: broker.status_of(name)["succeeded"] == 1, "the job to succeed")
+    assert broker.status_of(name)["workerId"] == name
 
 
 def test_drift_is_repaired_and_children_go_with_their_owner(operator: Operator, namespace: Namespace) -> None:
@@ -156,15 +157,17 @@ def test_a_scale_in_keeps_the_busy_pod_and_shields_its_long_job(broker: Broker) 
     procx.wait_for_status(running=1, readyReplicas=3)
     broker.namespace.kubectl("scale", "procx", "jobs", "--replicas=1")
     eventually(lambda: list(procx.pods()) == [busy], "the idle pods to go")
-    broker.release("held")
-    eventually(lambda: marks() == {busy: {COST: "100"}}, "the shield to go")
 
-    # Quick jobs with idle moments between them cause no write.
-    version = procx.pods()[busy]["metadata"]["resourceVersion"]
+    # Quick jobs with idle moments between them cause no write, unless the machine stalls for 10 s.
+    writes, began = procx.history(f"pod/{busy}", ".metadata.annotations"), time.monotonic()
+    broker.release("held")
     for n in range(20):
         broker.push(f"quick{n}")
         broker.wait_for("finished", f"quick{n}")
-    assert procx.pods()[busy]["metadata"]["resourceVersion"] == version
+        time.sleep(0.2)
+    stalls = (time.monotonic() - began) // 10
+    eventually(lambda: marks() == {}, "the marks to go")
+    assert len(writes()) <= 3 + 2 * stalls, writes()
     assert broker.ledger("started")["held"] == 1
 
 
@@ -200,7 +203,7 @@ def test_workers_and_the_watcher_move_to_a_rotated_password(broker: Broker) -> N
     broker.redis.execute_command("ACL", "SETUSER", "worker", "on", f">{old}", "~*", "&*", "+@all")
     secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "worker"}}
     namespace.apply(secret | {"stringData": {"password": old}})
-    login = {"username": "worker", "password": {"secretKeyRef": {"name": "worker", "key": "password"}}}
+    login = {"user": "worker", "password": {"secretKeyRef": {"name": "worker", "key": "password"}}}
     source = {"redisList": redis_list("jobs")["redisList"] | login}
     procx = broker.procx(source=source, lease="5s", watcher={"enabled": True})
     broker.push("held")

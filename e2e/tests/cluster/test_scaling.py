@@ -1,55 +1,29 @@
 """Autoscaled resources on a cluster without KEDA, whose part the tests play."""
 
-import json
 from typing import Any
 
 import pytest
 
 from harness import wait_until
-from harness.cluster.client import Cluster, Namespace
-from harness.network import HOST
-from harness.watcher import Scaler
+from harness.cluster.client import Namespace
 from tests.cluster.broker import Broker
-from tests.cluster.installation import KEDA_DEFINITION, Operator, define_scaled_objects
-from tests.cluster.resources import NO_NODE, PATIENCE, Resource, eventually, idle
+from tests.cluster.installation import Operator, documented
+from tests.cluster.keda import CRON, report_ready, scale, scaled_object, scaler
+from tests.cluster.resources import NO_NODE, PATIENCE, eventually, idle
 
-pytestmark = pytest.mark.xdist_group("cluster-scaling")
-
-CRON = {
-    "type": "cron",
-    "metadata": {"timezone": "UTC", "start": "0 8 * * *", "end": "0 9 * * *", "desiredReplicas": "2"},
-}
-
-
-@pytest.fixture(autouse=True)
-def without_keda(cluster: Cluster) -> None:
-    if cluster.has_keda:
-        pytest.skip("KEDA runs here, so the tests cannot play its part; test_keda.py covers this")
-
-
-def scaled_object(procx: Resource) -> Any:
-    return eventually(lambda: procx.children("scaledobjects")[0], "the ScaledObject")
-
-
-def scaler(procx: Resource) -> Scaler:
-    """Reaches the Service that the trigger names."""
-    address = scaled_object(procx)["spec"]["triggers"][0]["metadata"]["scalerAddress"]
-    host, port = address.split(":")
-    service = host.removesuffix(f".{procx.namespace.name}.svc")
-    return Scaler(f"{HOST}:{procx.namespace.forward(f'service/{service}', int(port))}")
-
-
-def scale(procx: Resource, replicas: int) -> None:
-    procx.namespace.kubectl("scale", "deployment", procx.name, f"--replicas={replicas}")
+pytestmark = [pytest.mark.xdist_group("cluster-scaling"), pytest.mark.usefixtures("without_keda")]
 
 
 def test_from_zero_to_the_maximum_and_back(broker: Broker) -> None:
     namespace = broker.namespace
+    show_workers, show_dead = documented("autoscaling.md", "kubectl")
     procx = broker.procx(concurrency=2, maxAttempts=1, scaling={"maxReplicas": 2})
     with scaler(procx) as keda:
         assert (keda.target(), keda.demand(), procx.replicas) == (2, 0, 0)
         procx.wait_for("ScaledToZero")
         procx.wait_for("Scaling", "Autoscaling")
+        lookup = ["exec", "redis", "--", "sh", "-c", f"nc jobs-workers.{namespace.name}.svc 9747 </dev/null"]
+        eventually(lambda: namespace.kubectl(*lookup) == "", "the workers' name to resolve with no worker")
         pushes, jobs = keda.pushes(), [f"held{n}" for n in range(5)]
         broker.push(*jobs)
         wait_until(lambda: pushes.values, "a push", PATIENCE)
@@ -59,9 +33,10 @@ def test_from_zero_to_the_maximum_and_back(broker: Broker) -> None:
         procx.wait_for_status(waiting=1, running=4, dead=0, replicas=2, readyReplicas=2)
         procx.wait_for("AtMaxReplicas", "Autoscaling", saying="maxReplicas, 2")
         assert keda.demand() == 5
-        row = namespace.kubectl("get", "procx", "--no-headers").split()
-        assert row[:-1] == ["jobs", "redis-list", "1", "4", "0", "2", "True", "Running"]
-        stat = namespace.kubectl("exec", "deployment/jobs-watcher", "--", "/procx", "stat")
+        table, description = (namespace.kubectl(*words) for words in documented("procx.md", "kubectl"))
+        assert table.split()[9:-1] == ["jobs", "redis-list", "1", "4", "0", "2", "True", "Running"]
+        assert "already at maxReplicas" in description
+        stat = namespace.kubectl(*show_workers)
         assert all(pod in stat for pod in procx.pods())
 
         broker.release(*jobs)
@@ -76,7 +51,7 @@ def test_from_zero_to_the_maximum_and_back(broker: Broker) -> None:
     broker.push("doomed")
     scale(procx, 1)
     procx.wait_for_status(waiting=0, running=0, dead=1)
-    assert "doomed" in namespace.kubectl("exec", "deployment/jobs-watcher", "--", "/procx", "dead", "list")
+    assert "doomed" in namespace.kubectl(*show_dead)
 
 
 def test_replicas_are_handed_to_keda_and_back_without_a_dip(broker: Broker) -> None:
@@ -138,9 +113,7 @@ def test_pub_sub_is_counted_by_keda_itself(operator: Operator, namespace: Namesp
     assert trigger["metadata"]["subscriptionName"] == "projects/shop/subscriptions/jobs"
     assert not procx.children("deployments", "watcher")
 
-    failed = {"type": "Ready", "status": "False", "reason": "ScaledObjectCheckFailed", "message": "a secret"}
-    patch = json.dumps({"status": {"conditions": [failed]}})
-    namespace.kubectl("patch", "scaledobject/jobs", "--subresource=status", "--type=merge", "--patch", patch)
+    report_ready(procx, status="False", reason="ScaledObjectCheckFailed", message="a secret")
     assert "a secret" not in procx.wait_for("KedaFailed", saying="ScaledObjectCheckFailed")["message"]
 
 
@@ -171,23 +144,3 @@ def test_the_status_explains_why_nothing_scales(broker: Broker) -> None:
         procx.wait_for(reason, "Autoscaling", saying)
         assert procx.wait_for(reason)["status"] == "False"
         assert ("waiting" in procx.status) == (reason == "WatcherUnreachable"), "unknown is never zero"
-
-
-def test_without_keda_it_runs_at_its_minimum_until_keda_comes(alone: None, namespace: Namespace) -> None:
-    cluster = namespace.cluster
-    cluster.kubectl("delete", f"--filename={KEDA_DEFINITION}")
-    made = {}
-    for least in (0, 2):
-        scaling = {"minReplicas": least, "maxReplicas": 5, "triggers": [CRON]}
-        made[max(least, 1)] = idle(
-            namespace, f"min{least}", replicas=None, scaling=scaling, podTemplate=NO_NODE
-        )
-    for replicas, procx in made.items():
-        assert procx.wait_for("KedaNotInstalled", "Autoscaling", f"stay at {replicas}")["status"] == "False"
-        assert procx.replicas == replicas
-
-    define_scaled_objects(cluster)
-    for replicas, procx in made.items():
-        procx.wait_for("Scaling", "Autoscaling")
-        assert scaled_object(procx)["spec"]["triggers"] == [CRON]
-        assert procx.replicas == replicas

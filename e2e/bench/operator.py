@@ -91,6 +91,7 @@ def idle_watcher(name: str, stage: Stage) -> Iterator[Figure]:
         time.sleep(rest)
         yield Figure("load on the broker while idle", (proxy.requests - before) / rest, "requests a second")
         yield Figure("resident memory while idle", mebibytes(watcher.process.pid, "VmRSS"), "MiB", goal=10)
+        yield Figure("of that, not pages of the binary", mebibytes(watcher.process.pid, "RssAnon"), "MiB")
 
     delays = []
     with Watcher(stage.procx, *queue.flags(), *flags) as watcher:

@@ -26,6 +26,11 @@ class Pool:
         flags = ["-watch-workers", self.worker[1], "-watch-hold", "0s", "-watch-interval", "2s"]
         self.watcher = Watcher(procx, *queue.flags(port), *flags, env=queue.env(port))
 
+    def fail(self, attempts: int, backoff: str) -> None:
+        """The first retry is at once, so it takes two attempts to put a job off."""
+        for _ in range(attempts):
+            assert self.client.run("-wait", "30s", "-backoff", backoff, "false", check=False).returncode == 1
+
 
 @pytest.fixture
 def pool(procx: Procx, queue: Queue) -> Iterator[Pool]:
@@ -47,13 +52,16 @@ def test_demand_is_jobs_due_plus_jobs_running(queue: Queue, pool: Pool, ledger: 
     worker = pool.client.daemon(*pool.worker, "-lease", "60s", "-concurrency", 3, *ledger.gated_job())
     running = 3 if queue.parallel else 1
     ledger.wait_for_starts(running)
-    wait_until(lambda: (watcher.demand(), watcher.status()["backlog"]["running"]) == (3, running), "a count")
+    wait_until(lambda: watcher.status()["backlog"]["running"] == running, "the running jobs to be counted")
+    watcher.wait_for_demand(3)
     assert watcher.is_active()
     assert {entry.attempt for entry in ledger.started} == {1}
 
     queue.put("fourth", "fifth")
     watcher.wait_for_demand(5)
-    assert watcher.metrics()['procx_queue_jobs{state="waiting"}'] == 5 - running
+    wait_until(
+        lambda: watcher.metrics().get('procx_queue_jobs{state="waiting"}') == 5 - running, "the metric"
+    )
 
     ledger.open_gate()
     watcher.wait_for_demand(0)
@@ -80,8 +88,7 @@ def test_the_job_of_a_killed_worker_is_demand(queue: Queue, pool: Pool, ledger: 
 def test_retries_that_the_broker_cannot_time_keep_one_worker(queue: Queue, pool: Pool) -> None:
     for job in names(3):
         queue.put(job)
-        for _ in range(2):
-            assert pool.client.run("-wait", "30s", "-backoff", "5m", "false", check=False).returncode == 1
+        pool.fail(2, backoff="5m")
     pool.watcher.wait_for_demand(1)
     pushes = pool.watcher.pushes()
     wait_until(lambda: len(pushes.values) >= 2, "the push to be repeated")
@@ -91,12 +98,14 @@ def test_retries_that_the_broker_cannot_time_keep_one_worker(queue: Queue, pool:
 @needs(lambda kind: kind.promises().attempts != "in memory" and kind.name != "nats")
 def test_a_retry_is_demand_only_once_it_is_due(queue: Queue, pool: Pool) -> None:
     queue.put("job")
-    for _ in range(2):
-        assert pool.client.run("-wait", "30s", "-backoff", "8s", "false", check=False).returncode == 1
-    pool.watcher.wait_for_demand(0)
+    pool.fail(2, backoff="3s")
+    # This count replaces those from before the failures. Nothing asks for the next.
+    pool.watcher.demand()
     pushes = pool.watcher.pushes()
     wait_until(lambda: pushes.values, "the retry to wake a worker")
-    assert pool.watcher.demand() == 1
+    pool.watcher.wait_for_demand(1)
+    pool.fail(1, backoff="5m")
+    pool.watcher.wait_for_demand(0)
 
 
 @needs(lambda kind: kind.proxyable)

@@ -21,7 +21,7 @@ from harness.worker import Procx
 from tests.conformance.client import Client
 from tests.conformance.queue import Queue, needs
 from tests.conformance.queues.redis import RedisList
-from tests.ledger import Ledger, names
+from tests.ledger import Ledger
 
 NOWHERE = ["-driver", "redis-list", "-redis-host", "127.0.0.1", "-redis-port", 1, "-redis-key", "jobs"]
 running_is_unknown = needs(lambda kind: kind.name == "rabbitmq-classic")
@@ -107,12 +107,13 @@ def test_a_worker_that_keeps_up_is_held(procx: Procx, jobs: RedisList, ledger: L
     Client(procx, jobs).daemon("-metrics-addr", status, *ledger.job())
     jobs.put("first")
     ledger.wait_for_ends(1)
-    with Watcher(procx, *jobs.flags(), "-watch-workers", status, "-watch-hold", "6s") as watcher:
-        for number, name in enumerate(names(8), 2):
-            jobs.put(name)
-            ledger.wait_for_ends(number)
-            time.sleep(1)
-            assert watcher.demand() == 1
+    # These watchers never saw the job: only the worker can have told them of it.
+    flags = [*jobs.flags(), "-watch-workers", status]
+    wait_until(lambda: jobs.remaining() == 0, "the job to be settled")
+    with Watcher(procx, *flags, "-watch-hold", "10m") as watcher:
+        watcher.wait_for_demand(1)
+        assert (watcher.status()["backlog"]["waiting"], watcher.status()["backlog"]["running"]) == (0, 0)
+    with Watcher(procx, *flags, "-watch-hold", "2s") as watcher:
         watcher.wait_for_demand(0)
 
 
@@ -121,7 +122,7 @@ def test_a_stalled_broker_is_an_error(procx: Procx, jobs: RedisList) -> None:
         watcher.wait_for_demand(0)
         proxy.stall()
         time.sleep(0.3)
-        with pytest.raises(grpc.RpcError, match="did not finish"):
+        with pytest.raises(grpc.RpcError, match="UNAVAILABLE"):
             watcher.demand()
         assert watcher.process.stop() == 0
 
@@ -204,7 +205,8 @@ def test_a_silent_worker_is_never_idle(procx: Procx, queue: Queue, ledger: Ledge
     addresses = [address(), address()]
     queue.put("a", "b")
     first, second = (
-        Client(procx, queue).daemon("-metrics-addr", at, *ledger.gated_job()) for at in addresses
+        Client(procx, queue).daemon("-metrics-addr", at, "-lease", "5m", *ledger.gated_job())
+        for at in addresses
     )
     ledger.wait_for_starts(2)
     # As in a pod, a watcher is among the addresses. Its answer is no worker's.

@@ -50,3 +50,19 @@ impl JsonSchema for Rate {
         json_schema!({"type": "string", "pattern": "^[1-9][0-9]{0,8}/[smh]$", "x-value": "N/s"})
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn reads_all_that_the_schema_admits(text in "[1-9][0-9]{0,8}/[smh]") {
+            let rate = Rate::try_from(text.clone()).unwrap();
+            prop_assert!(rate.interval() > Duration::ZERO);
+            prop_assert_eq!(String::from(rate), text);
+        }
+    }
+}

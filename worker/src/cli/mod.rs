@@ -6,6 +6,8 @@ pub(crate) mod config;
 mod help;
 mod invocation;
 mod parse;
+#[cfg(test)]
+mod properties;
 mod reference;
 
 use std::{ffi::OsString, io::Write, process::ExitCode, time::Duration};

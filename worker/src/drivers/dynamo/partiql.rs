@@ -147,3 +147,32 @@ impl fmt::Display for Template {
         self.statement.fmt(f)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const WORDS: &str =
+        r#"( ?(FROM|WHERE|ORDER BY|t|"t"|\{\{key\}\}|'a\{\{key\}\}'|[-.'"(){}?]|--\n)){0,7}"#;
+
+    proptest! {
+        #[test]
+        fn any_select_is_refused_or_can_be_narrowed(rest in WORDS) {
+            if let Ok(select) = Select::read("query", &format!("SELECT * FROM t WHERE a = 1 {rest}")) {
+                let narrowed = select.on_the_table().among("id", 2).to_string();
+                prop_assert!(narrowed.contains(r#"WHERE "id" IN [?, ?] AND ("#), "{narrowed}");
+            }
+        }
+
+        #[test]
+        fn a_key_is_bound_once_for_each_mark(rest in WORDS) {
+            if let Ok(template) = Template::read("query", &format!("DELETE {rest}"), true) {
+                let marks = template.statement.tokens.iter().filter(|token| token.text == "?");
+                let values = template.values(&AttributeValue::S("it's".into()));
+                prop_assert_eq!(marks.count(), values.unwrap_or_default().len());
+            }
+        }
+    }
+}

@@ -94,3 +94,24 @@ impl<'a> Answer<'a> {
 fn text(value: &RawValue) -> Bytes {
     serde_json::from_str(value.get()).unwrap_or_else(|_| value.get().to_owned()).into()
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn no_optional_member_can_hide_an_answer_or_turn_a_failure_into_success(
+            ok: bool,
+            member in "result|result_base64|stored_result|error|fatal|retry_after|other",
+            value in r#"null|true|\[\]|\{\}|"\w{0,4}"|-?[1-9]\.[0-9](e-?[0-9]{1,3})?"#,
+        ) {
+            let line = format!(r#"{{"id":"7","ok":{ok},"{member}":{value}}}"#);
+            let answer = Answer::read(line.as_bytes()).unwrap();
+            prop_assert_eq!(matches!(answer.outcome(false), Outcome::Done(_)), ok);
+            prop_assert!(ok || !matches!(answer.outcome(true), Outcome::Done(_)));
+        }
+    }
+}

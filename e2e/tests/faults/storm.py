@@ -37,13 +37,13 @@ class Storm:
         send: Callable[[list[str]], object],
         runs: Callable[[], Collection[ledger.Run]],
         dead: Callable[[], Collection[str]],
-        failing: bool = True,
+        copying: bool,
     ) -> None:
         #: When each job was sent.
         self.accepted: dict[str, float] = {}
         self._poison: set[str] = set()
         self._random = random.Random(f"{SEED} {queue.name}")
-        self._lease, self._failing = lease, failing
+        self._lease, self._copying = lease, copying
         self._send, self._runs, self._dead = send, runs, dead
         self._unfenced = queue.name.startswith(UNFENCED)
         proxied = queue.server is not None and queue.proxyable
@@ -102,7 +102,7 @@ class Storm:
 
     def _add(self, count: int) -> None:
         kinds = self._random.choices(
-            ["plain", "flaky", "poison"], [95, 4, 1] if self._failing else [1, 0, 0], k=count
+            ["plain", "flaky", "poison"], [1, 0, 0] if self._copying else [95, 4, 1], k=count
         )
         # Mostly instant, for the batching; a few slow, so that a fault finds something running.
         slow = set(self._random.sample(range(count), min(count // 3, SLOTS * len(self.fleet.workers))))
@@ -149,7 +149,8 @@ class Storm:
         early, last = self._usage[: len(self._usage) // 2 + 1], self._survivor.usage()
         memory = max(usage.memory_kib for usage in early)
         descriptors = max(usage.descriptors for usage in early)
-        assert last.memory_kib <= memory + 4096, self._usage
+        # A fan-out takes a whole burst at once, and this one may get its first late.
+        assert last.memory_kib <= memory + (8192 if self._copying else 4096), self._usage
         # Each slot may keep a connection or a process that it had not needed before.
         assert last.descriptors <= descriptors + 3 * SLOTS, self._usage
         return {

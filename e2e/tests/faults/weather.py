@@ -54,7 +54,7 @@ class Weather:
             send=lambda jobs: self._send([wrap(job) for job in jobs]),
             runs=copies or Ledger(self._procx.folder / "ledger").runs,
             dead=self._dead,
-            failing=not copies,
+            copying=bool(copies),
         )
         with closing(storm.fleet):
             storm.rage(jobs)

@@ -131,7 +131,7 @@ def main() -> None:
     try:
         for row in rows:
             for figure in measure(row, servers, options.scale):
-                print(describe(row, figure), flush=True)
+                print("|", " | ".join([row.name, *describe(figure)]), "|", flush=True)
     finally:
         for server in servers.values():
             server.close()

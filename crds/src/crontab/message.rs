@@ -161,6 +161,15 @@ mod tests {
     }
 
     #[test]
+    fn functions_see_the_variables_as_json_too() {
+        let template = r#"{"a": {{ print .Env }}, "b": {{ printf "%q" .Env }}, "c": "{{ json_escape .Env }}"}"#;
+        assert_eq!(
+            body(template, "A=1\n@daily a").unwrap(),
+            r#"{"a":{"A":"1"},"b":"{\"A\":\"1\"}","c":"{\"A\":\"1\"}"}"#
+        );
+    }
+
+    #[test]
     fn env_falls_back_to_its_last_argument() {
         let template =
             r#"{"a": "{{ env `PROCX_UNSET` `x` }}", "b": {{ if env `PATH` `` }}1{{ end }}}"#;
@@ -193,8 +202,9 @@ mod tests {
     #[test]
     fn errors_name_the_line_and_no_value() {
         for (template, problem) in [
-            (r#"{"c": "{{ printf "%01000000d" 1 }}{{ printf "%0100000d" 1 }}"}"#, "limit"),
+            (r#"{"c": "{{ printf "%01000000d" 1 }}{{ printf "%0100000d" 1 }}"}"#, "1048576 bytes"),
             (r#"{"c": "{{ .Command }}"}"#, "json_escape"),
+            ("{{ range 200 }}{{ range 200 }}{{ end }}{{ end }}{}", "10000"),
             ("[{{ .EntryID }}]", "a JSON object"),
             ("{{ .Comand }}", "Comand"),
             ("{{ must_env `PROCX_UNSET` }}", "PROCX_UNSET is not set"),

@@ -2,9 +2,12 @@
 
 use std::{collections::BTreeMap, io};
 
-use gtmpl_ng::{Context, Func, FuncError, Limits, Value};
+use gtmpl_ng::{Context, Func, FuncError, Limits, Value, funcs};
 
 use super::{LARGEST_MESSAGE, go_json};
+
+/// For one message. The operator renders every entry too, and must not be held up by a template.
+const MOST_ITERATIONS: usize = 10_000;
 
 pub struct Template(gtmpl_ng::Template);
 
@@ -35,8 +38,17 @@ impl Template {
             return Err("is empty".into());
         }
         let mut template = gtmpl_ng::Template::with_name("message");
-        template.limits = Limits::DEFAULT.with_output_bytes(LARGEST_MESSAGE);
-        template.add_funcs(&[("env", env), ("must_env", must_env), ("json_escape", json_escape)]);
+        template.limits = Limits::DEFAULT
+            .with_output_bytes(LARGEST_MESSAGE)
+            .with_total_iterations(MOST_ITERATIONS);
+        template.add_funcs(&[
+            ("env", env),
+            ("must_env", must_env),
+            ("json_escape", json_escape),
+            ("print", |values| funcs::print(&maps_as_json(values))),
+            ("printf", |values| funcs::printf(&maps_as_json(values))),
+            ("println", |values| funcs::println(&maps_as_json(values))),
+        ]);
         template.parse(text).map_err(|error| error.to_string())?;
         Ok(Self(template))
     }
@@ -56,7 +68,8 @@ impl Template {
         let mut output = Output::default();
         self.0.execute(&mut output, &Context::from(fields)).map_err(|error| {
             // The library goes on to print the variables, which may be credentials.
-            error.to_string().split(" in map[").next().unwrap_or_default().replace('\n', "")
+            let text = error.to_string();
+            text.split(" in map[").flat_map(str::lines).next().unwrap_or_default().to_owned()
         })?;
         for start in output.maps.into_iter().rev() {
             if output.bytes[start..].starts_with(as_map.as_bytes()) {
@@ -111,14 +124,21 @@ fn must_env(arguments: &[Value]) -> Result<Value, FuncError> {
 }
 
 fn json_escape(arguments: &[Value]) -> Result<Value, FuncError> {
-    let text = match arguments {
-        [Value::Map(variables)] => {
-            let texts = variables.iter().map(|(name, value)| (name, value.to_string()));
-            go_json::to_string(&texts.collect::<BTreeMap<_, _>>(), false)
-        }
-        [value] => value.to_string(),
-        _ => return Err(FuncError::ExactlyXArgs("json_escape".into(), 1)),
+    let [value] = &maps_as_json(arguments)[..] else {
+        return Err(FuncError::ExactlyXArgs("json_escape".into(), 1));
     };
-    let quoted = go_json::to_string(&text, false);
+    let quoted = go_json::to_string(&value.to_string(), false);
     Ok(quoted[1..quoted.len() - 1].into())
+}
+
+/// As text, `.Env` is a JSON object.
+fn maps_as_json(values: &[Value]) -> Vec<Value> {
+    let convert = |value: &Value| match value {
+        Value::Map(variables) => {
+            let texts = variables.iter().map(|(name, value)| (name, value.to_string()));
+            go_json::to_string(&texts.collect::<BTreeMap<_, _>>(), false).into()
+        }
+        other => other.clone(),
+    };
+    values.iter().map(convert).collect()
 }

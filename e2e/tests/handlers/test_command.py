@@ -62,6 +62,7 @@ def test_a_released_command_still_runs_and_a_failed_one_holds_up_no_later_tick(
         ('{"envs": {}}', "has no command"),
         (message("true", envs=["hunter2"]), "envs is not an object of strings"),
         (message("true", envs={"A=B": "hunter2"}), "holds ="),
+        (message("true", envs={"A": "hunter2\0"}), "a value in envs has a NUL"),
         (message("true", life_time="hunter2"), "life_time"),
         (message("echo \0"), "NUL"),
     ],

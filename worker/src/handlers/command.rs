@@ -173,8 +173,12 @@ impl CronMessage {
             member(&object, "command", "a string")?.ok_or("the message has no command")?;
         let envs: BTreeMap<String, String> =
             member(&object, "envs", "an object of strings")?.unwrap_or_default();
-        if envs.keys().any(|name| name.is_empty() || name.contains('=')) {
-            return Err("a name in envs is empty or holds =".into());
+        if envs.keys().any(|name| name.is_empty() || name.contains(['=', '\0'])) {
+            return Err("a name in envs is empty, or holds = or NUL".into());
+        }
+        let misfit = |value: &String| job_variables::misfit("a variable", value.as_bytes());
+        if let Some(problem) = envs.values().find_map(misfit) {
+            return Err(format!("a value in envs {problem}"));
         }
         if let Some(problem) = job_variables::misfit("a command", command.as_bytes()) {
             return Err(format!("the command {problem}"));

@@ -20,14 +20,16 @@ def test_a_fan_out_keeps_the_order_through_a_length_limit_and_a_new_pod(broker: 
     sent = [f"job{n}" for n in range(50)]
     broker.push(*sent, key="in")
     targets = [redis_list("all"), redis_list("limited") | {"maxLength": 10}]
-    fan_out = Resource(broker.namespace, "FanOut", "copy", {"source": redis_list("in"), "targets": targets})
-    fan_out.wait_for("Running")
-    eventually(lambda: copies("limited"), "the first copies")
+    spec = {"source": redis_list("in"), "targets": targets, "scaling": {"minReplicas": 1, "maxReplicas": 3}}
+    fan_out = Resource(broker.namespace, "FanOut", "copy", spec)
+    fan_out.wait_for_status(driver="redis-list", waiting=40, readyReplicas=1)
+    [scaled] = eventually(lambda: fan_out.children("scaledobjects"), "a ScaledObject")
+    assert scaled["spec"]["scaleTargetRef"]["name"] == "copy-fanout"
     assert copies("all") == copies("limited") == sent[:10]
-    [deployment] = fan_out.children("deployments")
+    [deployment] = fan_out.children("deployments", "worker")
     assert (deployment["spec"]["replicas"], deployment["spec"]["strategy"]) == (1, {"type": "Recreate"})
 
-    fan_out.change(targets=[redis_list("all"), redis_list("limited")])
+    fan_out.change(targets=[redis_list("all"), redis_list("limited")], scaling=None)
     eventually(lambda: not copies("in"), "the rest to be moved")
     assert copies("all") == copies("limited") == sent
 

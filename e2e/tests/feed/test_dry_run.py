@@ -90,11 +90,6 @@ def test_a_windows_file_reads_as_a_clean_one(procx: Procx) -> None:
     assert preview(procx, saved, *after) == preview(procx, clean, *after)
 
 
-def test_ten_thousand_lines_load(procx: Procx) -> None:
-    crontab = "".join(f"{n % 60} {n // 60 % 24} * * {n // 1440} job {n}\n" for n in range(10_000))
-    assert len(preview(procx, crontab, "-next", 1)) == 10_000
-
-
 @pytest.mark.parametrize(
     ("crontab", "flags", "says"),
     [

@@ -8,7 +8,9 @@ import urllib.error
 import urllib.request
 import uuid
 from collections.abc import Iterator
+from hashlib import sha256
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -17,6 +19,7 @@ from harness import free_port, wait_until
 from harness.servers.aws import Aws
 from harness.servers.redis import Redis
 from harness.worker import Process, Procx
+from tests.cloud.queues import SqsQueue
 
 
 class Feed:
@@ -183,6 +186,32 @@ def test_a_crontab_on_s3_is_reloaded(feed: Feed, aws_server: Aws) -> None:
     feed.wait_for("a")
     s3.put_object(Bucket=bucket, Key="a b/crontab", Body=b"@every 1s b\n")
     feed.wait_for("b")
+
+
+def test_sqsjfrs_variables_feed_its_queue_and_a_flag_beats_them(procx: Procx, aws_server: Aws) -> None:
+    queue, port, minute = SqsQueue(aws_server, fifo=True), free_port(), int(time.time()) // 60 * 60
+    variables = {"SQSJFR_QUEUE_URL": queue.url, "SQSJFR_STATS_PORT": "0", "AWS_ENDPOINT_URL": aws_server.url}
+    (procx.folder / "crontab").write_text("* * * * * a && b\n")
+    procx.start("feed", "-sqsjfr-compat", "-stats-port", port, "crontab", env=variables)
+    message = wait_until(queue.take)[0]
+    tick = json.loads(message["Body"])["invoked_at"]
+    body = rf'{{"command":"a \u0026\u0026 b","invoked_at":{tick},"entry_id":0,"envs":{{}}}}'
+    assert message["Body"] == body and tick in (minute, minute + 60)
+    assert message["Attributes"]["MessageGroupId"] == "sqsjfr"
+    assert message["Attributes"]["MessageDeduplicationId"] == sha256(f"{body}{tick}".encode()).hexdigest()
+    assert get(port, "/stats/metrics")["entries"] == {"registered": 1}
+    # The kernel's table of sockets writes 127.0.0.1 backwards.
+    assert f"0100007F:{port:04X} 00000000:0000" in Path("/proc/net/tcp").read_text()
+
+
+def test_ten_thousand_entries_go_out_in_batches(procx: Procx, redis_server: Redis) -> None:
+    key = uuid.uuid4().hex
+    (procx.folder / "crontab").write_text("".join(f"@yearly job {n}\n" for n in range(10_000)))
+    flags = ["-driver", "redis-list", "-redis-port", redis_server.port, "-redis-key", key]
+    log = procx.run(
+        "feed", *flags, "-redis-host", redis_server.host, "-kubernetes-job", "now", "crontab"
+    ).stderr
+    assert (redis_server.client().llen(key), log.count(b"messages=1000")) == (10_000, 10)
 
 
 def test_a_stats_port_that_is_taken_is_an_error(feed: Feed, site: Site) -> None:

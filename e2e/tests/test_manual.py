@@ -35,6 +35,9 @@ def test_every_link_leads_somewhere_and_every_page_has_one() -> None:
         ("docs/quick-start.md", ["got alpha", "BETA", "GAMMA", "DELTA", "exit code 1", "got epsilon"]),
         ("docs/failures.md", ["a job is left failed", '"stderr":"no route', '"tenant":"acme"']),
         ("docs/fanout.md", ["first\nsecond\n"]),
+        ("docs/feed.md", ['"lock_id":"entry-4"']),
+        ("docs/handlers.md", ["attempt 1: hello", "hello world"]),
+        ("docs/moving/sqsjfr.md", ['"entry_id":0']),
         ("docs/moving/retask.md", ["two\none\n"]),
         ("docs/drivers/README.md", ["the payload is: hello"]),
         ("docs/drivers/redis.md", ["the payload is: hello", 'is: {"action":"login","user":"7"}']),
@@ -44,6 +47,7 @@ def test_the_commands_run(procx: Procx, page: str, outputs: list[str]) -> None:
     blocks = re.findall(r"```sh\n(.*?)```", (REPOSITORY / page).read_text(), re.DOTALL)
     # The build's own commands are what runs this test.
     script = "".join(block for block in blocks if not block.startswith("make"))
+    (procx.folder / "examples").symlink_to(REPOSITORY / "examples")
     with Redis() as server:
         client = f'redis-cli() {{ "{tools.conda("redis")}/redis-cli" -p {server.port} "$@"; }}\n'
         env = {"PATH": f"{procx.path.parent}:{procx.environment()['PATH']}", "PROCX_REDIS_PORT": server.port}

@@ -41,10 +41,16 @@ def operator(cluster: Cluster) -> Operator:
         return install(cluster)
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture
 def turn() -> Iterator[IO[str]]:
     with sharing_the_installation() as lock:
         yield lock
+
+
+@pytest.fixture(autouse=True)
+def take_a_turn(request: pytest.FixtureRequest) -> None:
+    if "cluster" in request.fixturenames:
+        request.getfixturevalue("turn")
 
 
 @pytest.fixture

@@ -67,7 +67,8 @@ class Fleet:
         wait_until(worker.handles_signals, f"{worker.name} to start")
         code = worker.process.stop(120)
         # It exits 1 if the broker did not take its last settlements, which only another fault can cause.
-        hindered = any(other.worker is None and other.ended > fault.began - 10 for other in self.faults)
+        recent = [other for other in self.faults[:-1] if other.ended > fault.began - 10]
+        hindered = any(other.worker in (None, worker.name) for other in recent)
         assert code == 0 or (code == 1 and hindered), f"{worker.name} exited {code} on SIGTERM"
         self._replace(worker, fault)
 

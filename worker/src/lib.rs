@@ -1,30 +1,35 @@
 //! Turns any program into a queue worker that loses no job.
 
-pub mod backoff;
-pub mod cli;
-pub mod codec;
-pub mod commands;
-pub mod dead_letter;
-pub mod drivers;
-pub mod engine;
-pub mod error;
-pub mod fanout;
-pub mod handler;
-pub mod handlers;
-pub mod job;
+// A build with few backends leaves some of what they share unused.
+#![cfg_attr(not(feature = "default"), allow(dead_code, unused_imports))]
+
+mod backoff;
+mod cli;
+mod codec;
+mod commands;
+mod dead_letter;
+mod drivers;
+mod engine;
+mod error;
+mod fanout;
+mod handler;
+mod handlers;
+mod job;
 mod library;
-pub mod logging;
-pub mod metrics;
-pub mod probes;
-pub mod queue;
-pub mod results;
-pub mod shutdown;
+mod logging;
+mod metrics;
+mod probes;
+mod queue;
+mod results;
+mod shutdown;
 #[cfg(feature = "tls")]
-pub mod tls;
+mod tls;
 mod up;
 #[cfg(feature = "watch")]
-pub mod watch;
+mod watch;
 
+#[doc(hidden)]
+pub use cli::main;
 pub use engine::Totals;
 pub use error::{Error, ErrorKind, Result};
 pub use handler::Output;

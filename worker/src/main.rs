@@ -3,7 +3,7 @@ use std::process::ExitCode;
 fn main() -> ExitCode {
     #[cfg(all(target_os = "linux", target_env = "gnu", target_feature = "crt-static"))]
     use_built_in_name_services();
-    procx::cli::main()
+    procx::main()
 }
 
 /// A static glibc crashes when an image's `nsswitch.conf` makes it load another glibc's modules.

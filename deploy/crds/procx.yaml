@@ -1486,7 +1486,7 @@ spec:
                       region: {description: "The region. The default is AWS_REGION, then us-east-1. An SQS queue's URL names its own.", type: string}
                       retrieveQuery: {description: The PartiQL query that finds jobs., minLength: 1, type: string}
                       roleArn: {description: A role to assume. Its credentials are refreshed before they expire., type: string}
-                      table: {description: The table's name. The queries decide which table is used; this only goes into the default claim scope., type: string}
+                      table: {description: "Has no effect: the queries name their table.", type: string}
                     required: [retrieveQuery]
                     type: object
                     x-kubernetes-validations:

@@ -115,6 +115,11 @@ pub trait Source: Send + Sync {
         None
     }
 
+    /// The most settlements in one call. Renewals wait meanwhile, so it must take well under a lease.
+    fn largest_settlement(&self) -> usize {
+        2048
+    }
+
     /// Extends claims to a full lease from now, one fate for each. Called every third of a lease.
     async fn renew(&self, jobs: &[Arc<Job>]) -> Result<Vec<Fate>>;
 

@@ -26,6 +26,8 @@ AWKWARD_KEYS = [
 PASSWORD = "p@ss:w/o?r#d%41 &'\"\\$(x),=;ü"
 #: Gives each payload a line in the file `ran`.
 RECORD = ["-pass-work-as-stdin", "sh", "-c", "cat >>ran; echo >>ran"]
+#: Succeeds at once, so that a worker comes to hold large batches.
+STREAM = ["-handler", "stream", "-pipeline", 500, "sed", "-u", r's/,"attempt".*/,"ok":true}/']
 
 
 def on(*names: str) -> pytest.MarkDecorator:

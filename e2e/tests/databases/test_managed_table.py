@@ -9,7 +9,7 @@ from harness import wait_until
 from harness.proxy import Proxy
 from harness.worker import Procx
 from tests.conformance.client import Client
-from tests.databases.support import Tenant, blocks, on, refusal, shell
+from tests.databases.support import STREAM, Tenant, blocks, on, refusal, shell
 from tests.ledger import Ledger, names
 
 servers = on("postgres-managed", "mysql-managed")
@@ -165,9 +165,8 @@ def test_an_insert_notifies_a_listener_that_outlives_its_connection(
 def test_a_backlog_is_claimed_and_settled_in_batches(procx: Procx, queue: Any, client: Client) -> None:
     client.command("send", "-lines", input="\n".join(names(5000)))
     assert client.stat()["oldestSeconds"] is not None
-    handler = ["-handler", "stream", "-pipeline", 500, "sed", "-u", r's/,"attempt".*/,"ok":true}/']
     with Proxy(queue.server.port) as proxy:
-        totals = procx.run(*queue.flags(proxy.port), "-drain", "-log-level", "warn", *handler).stderr
+        totals = procx.run(*queue.flags(proxy.port), "-drain", "-log-level", "warn", *STREAM).stderr
         assert b"5000 succeeded" in totals
         assert proxy.requests < 1000
     assert queue.remaining() == 0

@@ -11,7 +11,7 @@ from harness import wait_until
 from harness.proxy import Proxy
 from harness.worker import Procx
 from tests.conformance.client import Client
-from tests.databases.support import AWKWARD_KEYS, RECORD, Tenant, blocks, on, recorded, refusal
+from tests.databases.support import AWKWARD_KEYS, RECORD, STREAM, Tenant, blocks, on, recorded, refusal
 from tests.ledger import Ledger, names
 
 both = on("postgres-keyed", "mysql-keyed")
@@ -248,6 +248,18 @@ def test_a_killed_workers_row_stays_claimed_for_one_lease(queue: Any, client: Cl
     ledger.wait_for_ends(1)
     assert time.monotonic() - asked >= left.total_seconds()
     assert ledger.attempts("job") == [1, 2]
+
+
+@on("postgres-keyed")
+def test_claims_are_renewed_during_a_long_run_of_clear_queries(procx: Procx, queue: Any) -> None:
+    queue.put(*names(1000))
+    # The first claim makes the table that the clear query reads.
+    procx.run(*queue.flags(), "true")
+    lease = f"SELECT due_at::text FROM procx_claims WHERE scope = '{queue.key}' AND name = id::text"
+    clear = f"UPDATE {queue.key} SET status = 'done', work = convert_to(({lease}), 'UTF8') WHERE id = $1"
+    procx.run(*queue.flags(clear_query=clear, claim_scope=queue.key), "-drain", *STREAM)
+    cleared_under_one_lease = queue.sql(f"SELECT count(*) FROM {queue.key} GROUP BY work")
+    assert max(cleared_under_one_lease) <= (64,)
 
 
 def self_claiming(queue: Any, way: str) -> str:

@@ -13,7 +13,6 @@ use crate::{
 
 /// How long the settlement of a short job waits for company.
 const LINGER: Duration = Duration::from_millis(30);
-const LARGEST_BATCH: usize = 2048;
 /// How often a drain with nothing to do asks whether other workers are done.
 const CENSUS_INTERVAL: Duration = Duration::from_millis(200);
 
@@ -127,7 +126,7 @@ impl Run {
             self.wake_at(time);
             return None;
         }
-        upkeep.being_settled = upkeep.finished.len().min(LARGEST_BATCH);
+        upkeep.being_settled = upkeep.finished.len().min(self.engine.source.largest_settlement());
         let (tickets, batch): (Vec<_>, Vec<_>) =
             upkeep.finished.drain(..upkeep.being_settled).unzip();
         let source = self.engine.source.clone();

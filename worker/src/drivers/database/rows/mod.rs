@@ -229,6 +229,11 @@ impl<T: Table> Source for Rows<T> {
         fates
     }
 
+    /// Each job has a query of its own, which may be slow.
+    fn largest_settlement(&self) -> usize {
+        64
+    }
+
     async fn renew(&self, jobs: &[Arc<Job>]) -> Result<Vec<Fate>> {
         let receipts: Vec<_> = jobs.iter().map(|job| job.receipt()).collect();
         let fate = |ours| if ours { Fate::Confirmed } else { Fate::Lost };

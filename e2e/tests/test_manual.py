@@ -8,6 +8,7 @@ import pytest
 from harness import REPOSITORY, tools
 from harness.servers.redis import Redis
 from harness.worker import Procx
+from tests.pages import blocks, shell
 
 PAGES = [*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/**/*.md")]
 
@@ -31,26 +32,23 @@ def test_every_link_leads_somewhere_and_every_page_has_one() -> None:
 @pytest.mark.parametrize(
     ("page", "outputs"),
     [
-        ("README.md", ["resizing cat.png", "resizing dog.png"]),
-        ("docs/quick-start.md", ["got alpha", "BETA", "GAMMA", "DELTA", "exit code 1", "got epsilon"]),
-        ("docs/failures.md", ["a job is left failed", '"stderr":"no route', '"tenant":"acme"']),
-        ("docs/fanout.md", ["first\nsecond\n"]),
-        ("docs/feed.md", ['"lock_id":"entry-4"']),
-        ("docs/handlers.md", ["attempt 1: hello", "hello world"]),
-        ("docs/moving/sqsjfr.md", ['"entry_id":0']),
-        ("docs/moving/retask.md", ["two\none\n"]),
-        ("docs/drivers/README.md", ["the payload is: hello"]),
-        ("docs/drivers/redis.md", ["the payload is: hello", 'is: {"action":"login","user":"7"}']),
+        ("../README.md", ["resizing cat.png", "resizing dog.png"]),
+        ("quick-start.md", ["got alpha", "BETA", "GAMMA", "DELTA", "exit code 1", "got epsilon"]),
+        ("failures.md", ["a job is left failed", '"stderr":"no route', '"tenant":"acme"']),
+        ("fanout.md", ["first\nsecond\n"]),
+        ("feed.md", ['"lock_id":"entry-4"']),
+        ("handlers.md", ["attempt 1: hello", "hello world"]),
+        ("moving/sqsjfr.md", ['"entry_id":0']),
+        ("moving/retask.md", ["two\none\n"]),
+        ("drivers/README.md", ["the payload is: hello"]),
+        ("drivers/redis.md", ["the payload is: hello", 'is: {"action":"login","user":"7"}']),
     ],
 )
 def test_the_commands_run(procx: Procx, page: str, outputs: list[str]) -> None:
-    blocks = re.findall(r"```sh\n(.*?)```", (REPOSITORY / page).read_text(), re.DOTALL)
     # The build's own commands are what runs this test.
-    script = "".join(block for block in blocks if not block.startswith("make"))
+    script = "".join(block for block in blocks(page, "sh") if not block.startswith("make"))
     (procx.folder / "examples").symlink_to(REPOSITORY / "examples")
     with Redis() as server:
         client = f'redis-cli() {{ "{tools.conda("redis")}/redis-cli" -p {server.port} "$@"; }}\n'
-        env = {"PATH": f"{procx.path.parent}:{procx.environment()['PATH']}", "PROCX_REDIS_PORT": server.port}
-        shell = procx.spawn("bash", "-ec", client + script, env=env)
-        assert shell.wait() == 0
-    assert [output for output in outputs if output not in shell.stdout] == []
+        printed = shell(procx, client + script, {"PROCX_REDIS_PORT": server.port})
+    assert [output for output in outputs if output not in printed] == []

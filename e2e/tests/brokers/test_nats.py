@@ -14,10 +14,10 @@ from harness import wait_until
 from harness.certificates import Certificates
 from harness.servers.nats import Nats
 from harness.worker import Procx
-from tests.brokers.pages import blocks, shell
 from tests.conformance.client import Client
 from tests.conformance.queues.nats import NatsQueue
 from tests.ledger import Ledger, is_alive, names
+from tests.pages import blocks, shell
 
 
 def flags(server: Nats, subject: str = "jobs") -> list[object]:

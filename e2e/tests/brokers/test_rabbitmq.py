@@ -9,10 +9,10 @@ import pytest
 from harness import wait_until
 from harness.certificates import Certificates
 from harness.worker import Procx
-from tests.brokers.pages import blocks, shell
 from tests.conformance.client import Client
 from tests.conformance.queues.rabbitmq import Classic
 from tests.ledger import Ledger, names
+from tests.pages import blocks, shell
 
 
 def test_a_missing_queue_is_declared_durable(procx: Procx, rabbit: Classic) -> None:

@@ -11,13 +11,13 @@ from harness import wait_until
 from harness.proxy import Proxy
 from harness.servers.redis import Redis, join_cluster
 from harness.worker import Procx
-from tests.brokers.pages import blocks, shell, start_shell
 from tests.conformance.client import Client
 from tests.conformance.queue import Queue, needs
 from tests.conformance.queues.nats import NatsQueue
 from tests.conformance.queues.rabbitmq import Classic
 from tests.conformance.queues.redis import RedisList
 from tests.ledger import Ledger, names
+from tests.pages import blocks, shell, start_shell
 
 DAY = 86_400
 UPPER = ["sh", "-c", 'printf %s "$PROCX_PAYLOAD" | tr a-z A-Z']

@@ -14,9 +14,9 @@ from harness import wait_until
 from harness.servers.rabbitmq import Rabbitmq
 from harness.servers.redis import Redis
 from harness.worker import Process, Procx, binary
-from tests.brokers.pages import blocks, shell, start_shell
 from tests.brokers.test_results import DAY, result_key
 from tests.ledger import Ledger, names
+from tests.pages import blocks, shell, start_shell
 
 
 def echo_configuration(**job: object) -> dict[str, Any]:

@@ -9,9 +9,9 @@ import pytest
 from harness.servers.aws import Aws
 from harness.servers.pubsub import Pubsub
 from harness.worker import Procx
-from tests.brokers.pages import blocks, shell
 from tests.cloud.gateway import Gateway
 from tests.cloud.queues import PubsubQueue, SqsQueue
+from tests.pages import blocks, shell
 
 MESSAGE = {"foo": "bar", "naïve": "☃ 日本語 😀", "timestamp": 1602646620000}
 TEXT = json.dumps(MESSAGE, ensure_ascii=False, separators=(",", ":")).encode()

@@ -1,13 +1,11 @@
 """What the tests of the database drivers share."""
 
-import re
 from pathlib import Path
 from typing import Any
 
 import pytest
 
-from harness import REPOSITORY
-from harness.worker import Environment, Process, Procx
+from harness.worker import Environment, Procx
 from tests.conformance.queue import needs
 
 #: Keys that would break or widen a query if they were pasted into it.
@@ -37,20 +35,6 @@ def on(*names: str) -> pytest.MarkDecorator:
 
 def recorded(folder: Path) -> list[bytes]:
     return sorted((folder / "ran").read_bytes().split(b"\n")[:-1])
-
-
-def blocks(page: str, language: str) -> list[str]:
-    return re.findall(
-        rf"```{language}\n(.*?)```", (REPOSITORY / "docs/drivers" / page).read_text(), re.DOTALL
-    )
-
-
-def shell(procx: Procx, commands: str, env: Environment | None = None) -> Process:
-    """Runs commands in bash, to their end."""
-    path = f"{procx.path.parent}:{procx.environment()['PATH']}"
-    process = procx.spawn("bash", "-ec", commands, env={**(env or {}), "PATH": path})
-    process.wait()
-    return process
 
 
 def refusal(procx: Procx, *flags: object, env: Environment | None = None) -> str:

@@ -13,7 +13,8 @@ from harness.servers.aws import Aws
 from harness.servers.pubsub import Pubsub
 from harness.standins.centauri import recipient
 from harness.worker import Environment, Procx
-from tests.databases.support import Tenant, blocks, on, shell
+from tests.databases.support import Tenant, on
+from tests.pages import blocks, shell, start_shell
 
 SQS = r"""
 procx \
@@ -34,14 +35,8 @@ procx \
 ACCOUNT = "123456789012"
 
 
-def output(procx: Procx, example: str, env: Environment | None = None) -> str:
-    process = shell(procx, example, env)
-    assert process.wait() == 0
-    return process.stdout
-
-
 def fail(procx: Procx, example: str, env: Environment | None = None) -> None:
-    assert shell(procx, example.replace("echo the payload is:", "false"), env).wait() == 1
+    assert start_shell(procx, example.replace("echo the payload is:", "false"), env).wait() == 1
 
 
 def sql_example(queue: Any) -> tuple[Tenant, str]:
@@ -54,7 +49,7 @@ def sql_example(queue: Any) -> tuple[Tenant, str]:
         "INSERT INTO mytable (id, work, queue, status) VALUES"
         " (1, 'other', 'elsewhere', 'pending'), (2, 'hello', 'myqueue', 'pending')"
     )
-    example = blocks("sql.md", "sh")[tenant.is_mysql]
+    example = blocks("drivers/sql.md", "sh")[tenant.is_mysql]
     example = example.replace("3306" if tenant.is_mysql else "5432", str(queue.server.port))
     return tenant, example.replace("mydb", tenant.name).replace("myuser", tenant.name)
 
@@ -63,7 +58,7 @@ def sql_example(queue: Any) -> tuple[Tenant, str]:
 def test_sql(procx: Procx, queue: Any) -> None:
     tenant, example = sql_example(queue)
     fail(procx, example)
-    assert [output(procx, example) for _ in range(2)] == ["the payload is: hello\n", ""]
+    assert [shell(procx, example) for _ in range(2)] == ["the payload is: hello\n", ""]
     rows = tenant.administer("SELECT status, failure_count FROM mytable ORDER BY id")
     assert rows == [("pending", 0), ("cleared", 1)]
 
@@ -76,7 +71,7 @@ def test_four_workers_run_each_of_100_rows_once(procx: Procx, queue: Any) -> Non
     # No job ends until four have begun, which takes all four workers.
     meet = "touch $PPID.pid; until [ $(ls *.pid | wc -l) = 4 ]; do sleep 0.05; done; echo"
     worker = example.replace("procx ", "procx -drain -hostenv ", 1).replace("echo the payload is:", meet)
-    lines = output(procx, f"work() {{\n{worker}}}\nwork & work & work & work; wait").splitlines()
+    lines = shell(procx, f"work() {{\n{worker}}}\nwork & work & work & work; wait").splitlines()
     assert sorted(lines) == sorted(["hello", *(f"row-{number}" for number in range(3, 102))])
     assert tenant.administer("SELECT count(*) FROM mytable WHERE status = 'cleared'") == [(100,)]
     assert tenant.administer("SELECT count(*) FROM procx_claims") == [(0,)]
@@ -86,7 +81,7 @@ def test_four_workers_run_each_of_100_rows_once(procx: Procx, queue: Any) -> Non
 def test_a_placeholder_lost_in_double_quotes_is_explained(procx: Procx, queue: Any) -> None:
     _, example = sql_example(queue)
     lines = [line.replace("'", '"') if "-query '" in line else line for line in example.splitlines()]
-    process = shell(procx, "\n".join(lines))
+    process = start_shell(procx, "\n".join(lines))
     assert process.wait() == 2
     assert "-psql-retrieve-query" in process.stderr and "use single quotes" in process.stderr
 
@@ -96,16 +91,16 @@ def test_mongodb(procx: Procx, queue: Any) -> None:
     database = queue.mongo["my-database"]
     database.command("createUser", "my-user", pwd="my-password", roles=["readWrite"])
     id = database["my-collection"].insert_one({"status": "pending"}).inserted_id
-    example = blocks("mongodb.md", "sh")[0].replace("27017", str(queue.server.port))
+    example = blocks("drivers/mongodb.md", "sh")[0].replace("27017", str(queue.server.port))
     fail(procx, example)
-    assert output(procx, example) == f'the payload is: {{"_id":"{id}","failed":true,"status":"pending"}}\n'
+    assert shell(procx, example) == f'the payload is: {{"_id":"{id}","failed":true,"status":"pending"}}\n'
     assert database["my-collection"].count_documents({}) == 0
 
 
 @on("aws-dynamo")
 def test_dynamo(procx: Procx, queue: Any) -> None:
     queue.create("my-table")
-    example, env = blocks("aws-dynamo.md", "sh")[0], {"AWS_ENDPOINT_URL": queue.server.url}
+    example, env = blocks("drivers/aws-dynamo.md", "sh")[0], {"AWS_ENDPOINT_URL": queue.server.url}
     example = example.replace(ACCOUNT, "000000000000")
 
     def add(id: str) -> None:
@@ -114,11 +109,11 @@ def test_dynamo(procx: Procx, queue: Any) -> None:
     add("a")
     fail(procx, example, env)
     add("b")
-    assert [output(procx, example, env) for _ in range(2)] == ["the payload is: hello\n", ""]
+    assert [shell(procx, example, env) for _ in range(2)] == ["the payload is: hello\n", ""]
     items = queue.dynamo.scan(TableName="my-table")["Items"]
     assert {item["id"]["S"]: item["status"]["S"] for item in items} == {"a": "failed", "b": "complete"}
 
-    bare = shell(procx, example.replace('\\"', ""), env)
+    bare = start_shell(procx, example.replace('\\"', ""), env)
     assert bare.wait() == 2
     assert "-aws-dynamo-retrieve-query" in bare.stderr and 'needs double quotes: "my-table"' in bare.stderr
 
@@ -129,31 +124,31 @@ def test_cassandra(procx: Procx, queue: Any) -> None:
     queue.cql.execute("INSERT INTO mykeyspace.mytable (id, work) VALUES (?, ?)", [1, "hello"])
     server = queue.server
     hosts = f"{server.host}:{server.port},127.0.0.1:{free_port()}"
-    example = blocks("cassandra.md", "sh")[0].replace("localhost:9042,another:9042", hosts)
+    example = blocks("drivers/cassandra.md", "sh")[0].replace("localhost:9042,another:9042", hosts)
     env = {"PROCX_CASSANDRA_USER": server.user, "PROCX_CASSANDRA_PASSWORD": server.password}
     fail(procx, example, env)
     assert queue.cql.execute("SELECT status FROM mykeyspace.mytable") == [[b"failed"]]
-    assert [output(procx, example, env) for _ in range(2)] == ["the payload is: hello\n", ""]
+    assert [shell(procx, example, env) for _ in range(2)] == ["the payload is: hello\n", ""]
 
 
 @on("centauri")
 def test_centauri(procx: Procx, queue: Any, tmp_path: Path) -> None:
     (tmp_path / "private.key").write_text(recipient().pem())
     queue.server.send("my-channel", b"hello")
-    example = blocks("centauri.md", "sh")[0].replace("/path/to/", "")
+    example = blocks("drivers/centauri.md", "sh")[0].replace("/path/to/", "")
     example = example.replace("https://peer.example.com", queue.server.url)
     env = {"PROCX_CENTAURI_TOKEN": queue.server.token}
     fail(procx, example, env)
-    assert [output(procx, example, env) for _ in range(2)] == ["the payload is: hello\n", ""]
+    assert [shell(procx, example, env) for _ in range(2)] == ["the payload is: hello\n", ""]
 
 
 def test_sqs(procx: Procx, aws_server: Aws) -> None:
     sqs = aws_server.client("sqs")
     url = sqs.create_queue(QueueName="my-queue")["QueueUrl"]
     sqs.send_message(QueueUrl=url, MessageBody="hello")
-    for example in [SQS, blocks("aws-sqs.md", "sh")[0]]:
+    for example in [SQS, blocks("drivers/aws-sqs.md", "sh")[0]]:
         example = example.replace(ACCOUNT, "000000000000")
-        assert output(procx, example, {"AWS_ENDPOINT_URL": aws_server.url}) == "the payload is: hello\n"
+        assert shell(procx, example, {"AWS_ENDPOINT_URL": aws_server.url}) == "the payload is: hello\n"
         sqs.send_message(QueueUrl=url, MessageBody="hello")
     sqs.delete_queue(QueueUrl=url)
 
@@ -164,4 +159,4 @@ def test_pubsub(procx: Procx, pubsub_server: Pubsub) -> None:
     topic = project.request("PUT", "topics/my-topic", {})["name"]
     project.request("PUT", "subscriptions/my-subscription", {"topic": topic})
     project.request("POST", "topics/my-topic:publish", {"messages": [{"data": "aGVsbG8="}]})
-    assert output(procx, PUBSUB, {"PUBSUB_EMULATOR_HOST": project.address}) == "the payload is: hello\n"
+    assert shell(procx, PUBSUB, {"PUBSUB_EMULATOR_HOST": project.address}) == "the payload is: hello\n"

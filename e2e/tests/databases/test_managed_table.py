@@ -9,12 +9,13 @@ from harness import wait_until
 from harness.proxy import Proxy
 from harness.worker import Procx
 from tests.conformance.client import Client
-from tests.databases.support import STREAM, Tenant, blocks, on, refusal, shell
+from tests.databases.support import STREAM, Tenant, on, refusal
 from tests.ledger import Ledger, names
+from tests.pages import blocks, start_shell
 
 servers = on("postgres-managed", "mysql-managed")
 everywhere = on("sqlite", "postgres-managed", "mysql-managed")
-PAGE = "managed-table.md"
+PAGE = "drivers/managed-table.md"
 PRINT = ["printenv", "PROCX_PAYLOAD"]
 
 
@@ -34,7 +35,7 @@ def test_the_commands_in_the_manual(procx: Procx, queue: Any, tmp_path: Path) ->
     tenant = Tenant(queue)
     tenant.grant_everything()
     script = "".join(blocks(PAGE, "sh")).replace("5432", str(queue.server.port))
-    process = shell(procx, script.replace("myuser", tenant.name).replace("mydb", tenant.name))
+    process = start_shell(procx, script.replace("myuser", tenant.name).replace("mydb", tenant.name))
     assert (process.wait(), process.stdout) == (0, "the payload is: welcome\n" * 2)
     assert "CREATE TABLE procx_jobs" in (tmp_path / "procx.sql").read_text()
 

@@ -11,8 +11,9 @@ from harness import wait_until
 from harness.proxy import Proxy
 from harness.worker import Procx
 from tests.conformance.client import Client
-from tests.databases.support import AWKWARD_KEYS, RECORD, STREAM, Tenant, blocks, on, recorded, refusal
+from tests.databases.support import AWKWARD_KEYS, RECORD, STREAM, Tenant, on, recorded, refusal
 from tests.ledger import Ledger, names
+from tests.pages import blocks
 
 both = on("postgres-keyed", "mysql-keyed")
 DRAIN = ["-drain", "-keep-going", "-backoff", "100ms"]
@@ -168,7 +169,7 @@ def test_a_null_payload_is_given_up_and_can_be_run_again(queue: Any, client: Cli
     assert b"its payload is NULL" in client.drain(*ledger.job(), check=False).stderr
     assert (ledger.done(), client.stat()["dead"]) == (["behind"], 1)
     queue.sql(f"UPDATE {queue.key} SET work = 'mended' WHERE id = 42")
-    queue.sql(blocks("queries.md", "sql")[0])
+    queue.sql(blocks("drivers/queries.md", "sql")[0])
     client.drain(*ledger.job())
     assert ledger.done() == ["behind", "mended"]
 
@@ -264,7 +265,7 @@ def test_claims_are_renewed_during_a_long_run_of_clear_queries(procx: Procx, que
 
 def self_claiming(queue: Any, way: str) -> str:
     table = queue.key
-    update = blocks("sql.md", "sql")[0].replace("mytable", table)
+    update = blocks("drivers/sql.md", "sql")[0].replace("mytable", table)
     if way == "update":
         return update
     if way == "batch":

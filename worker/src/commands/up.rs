@@ -11,7 +11,7 @@ use crate::cli::{Command, group};
 pub const COMMAND: Command = Command {
     name: "up",
     usage: "[flags] FILE",
-    summary: "Declare the RabbitMQ exchanges and queues in a JSON or YAML file, and run its jobs.",
+    summary: "Declare the RabbitMQ topology in a file, and run its jobs.",
     groups: &[
         group::<UpSettings>,
         group::<HandlerSettings>,

@@ -40,7 +40,7 @@ use crate::{
 pub const COMMAND: Command = Command {
     name: "feed",
     usage: "[flags] CRONTAB",
-    summary: "Send a message for each tick of a crontab, which is a path or an http, https or s3 URL.",
+    summary: "Send a message for each tick of a crontab at a path or a URL.",
     groups: &[
         group::<FeedSettings>,
         group::<FeederSettings>,

@@ -22,6 +22,8 @@ const THRIFT: u32 = 4;
 const GROWTH: usize = 32;
 /// How often one request lists keys before it concedes them to other workers.
 const LISTINGS: usize = 4;
+/// A claim may take a request of its own, and no job starts or is renewed until all are made.
+const CLAIMED_AT_ONCE: usize = 256;
 /// The most rows that a worker keeps for later after a query has claimed them.
 const KEPT: usize = 1000;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(25);
@@ -162,7 +164,8 @@ impl<T: Table> Rows<T> {
         if self.sweeping.is_due() {
             claims.sweep().await?;
         }
-        let keys: Vec<_> = candidates.keys.drain(..most.min(candidates.keys.len())).collect();
+        let count = most.min(CLAIMED_AT_ONCE).min(candidates.keys.len());
+        let keys: Vec<_> = candidates.keys.drain(..count).collect();
         let tickets: Vec<_> = keys.iter().map(|key| Ticket::new(&key.name)).collect();
         let attempts = claims.take(&tickets).await?;
         let won =

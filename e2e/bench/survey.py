@@ -77,7 +77,8 @@ def send(stage: Stage, kind: str, size: str) -> Iterator[Figure]:
     queue = stage.queue(kind)
     count, length = jobs_of(stage, size, queue)
     seconds = stage.fill(queue, payloads(count, length)) or 0
-    work(stage, queue, "stream", count, limit=900)
+    if queue.remaining() != count:
+        work(stage, queue, "stream", count, limit=900)
     yield Figure("send", count / seconds, "jobs/s")
 
 

@@ -17,7 +17,7 @@ BUILD_IMAGE = $(DOCKER) build $(if $(PREBUILT),--build-context build=$(PREBUILT)
 REGISTRY ?= localhost
 TAG ?= $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 
-.PHONY: help demo build tools test check lint lint-rust lint-scripts generate drift dist bench soak \
+.PHONY: help demo build tools test check lint lint-rust lint-scripts generate drift dist bench bench-operator soak \
 	install-check cluster-demo cluster-down images push-images
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
@@ -77,6 +77,9 @@ dist: ## Build the release binaries into dist/
 
 bench: dist ## Measure procx beside its peers; ROWS='*' also times every driver in every role
 	E2E_BIN_DIR="$(CURDIR)/dist" $(WITH_TOOLS) nodejs python -m bench '$(ROWS)'
+
+bench-operator: dist ## Measure the operator with 1,000 resources, and the idle watcher
+	E2E_BIN_DIR="$(CURDIR)/dist" e2e/run python -m bench.operator
 
 soak: dist ## Run the fault tests at length
 	E2E_BIN_DIR="$(CURDIR)/dist" E2E_SOAK=1 \

@@ -4,7 +4,7 @@ from html import escape
 
 from bench.stage import Figure
 
-WIDTH, LABELS, LONGEST_BAR, ROW = 860, 250, 300, 48
+WIDTH, LABELS, LONGEST_BAR, ROW = 890, 280, 300, 48
 
 
 def number(value: float) -> str:

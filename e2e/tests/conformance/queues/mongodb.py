@@ -14,7 +14,7 @@ class Mongodb(Queue):
 
     def __init__(self, server: Any, folder: Path) -> None:
         super().__init__(server, folder)
-        self.mongo = server.client(journal=False)
+        self.mongo = server.client()
         self.collection = self.mongo.procx[self.key]
 
     def connection(self, port: int | None = None) -> list[object]:

@@ -215,12 +215,18 @@ def test_workers_and_the_watcher_move_to_a_rotated_password(broker: Broker) -> N
     broker.push("after")
     broker.release("held")
     broker.wait_for("finished", "held", "after")
+
+    def has_restarted(pod: dict[str, Any]) -> bool:
+        [container] = pod["status"]["containerStatuses"]
+        return bool(container["restartCount"] and container["ready"])
+
+    # The status may still be from before the rotation, so the restarts are waited for first.
+    eventually(lambda: all(map(has_restarted, procx.children("pods"))), "every pod to restart")
     procx.wait_for_status(running=0, waiting=0, dead=0)
     procx.wait_for("Running")
 
     said = namespace.kubectl("get", "procx,events", "--output=json")
     for pod in procx.children("pods"):
-        assert pod["status"]["containerStatuses"][0]["restartCount"] > 0
         said += "".join(namespace.kubectl("logs", pod["metadata"]["name"], *flag) for flag in ([], ["-p"]))
     assert old not in said and "p@ss" not in said
 

@@ -20,7 +20,7 @@ use crate::{
     handlers::{self, Setup},
     logging,
     probes::{self, Probes},
-    queue::{AttemptCount, Queue, Sink},
+    queue::{Queue, Sink},
     results::{Outlets, RESULT},
     shutdown::Shutdown,
 };
@@ -64,14 +64,9 @@ pub async fn engine(
     let settings: HandlerSettings = invocation.settings()?;
     let source = invocation.open()?;
     let mut options = options(invocation, &*source)?;
-    if settings.handler == HandlerKind::Command && !invocation.flags.contains_key("max-attempts") {
-        // As with cron, a command that failed waits for its next tick.
-        options.retries = false;
-        // Where a release counts as an attempt, a second one may be the first to run.
-        if source.abilities().attempts != AttemptCount::ByDelivery {
-            options.max_attempts = 1;
-        }
-    }
+    // As with cron, a command that failed waits for its next tick.
+    options.retries =
+        settings.handler != HandlerKind::Command || invocation.flags.contains_key("max-attempts");
     let outlets = Outlets::given(invocation)?;
     let mut handler = build(Setup {
         settings,
@@ -85,7 +80,7 @@ pub async fn engine(
         source: source.clone(),
         context: invocation.context()?,
     })?;
-    let (shutdown, monitor) = supervise_with(invocation, shutdown).await?;
+    let (shutdown, monitor) = supervise(invocation, shutdown).await?;
     let dead_letter = dead_letter(invocation).await?;
     if let Some(outlets) = outlets {
         handler = outlets.behind(handler, options.mode).await?;
@@ -112,13 +107,8 @@ pub fn options(invocation: &Invocation, source: &dyn Queue) -> Result<Options> {
     Ok(options)
 }
 
-/// Listens for signals and, if asked to, for probes.
-pub async fn supervise(invocation: &Invocation) -> Result<(Shutdown, Arc<Monitor>)> {
-    supervise_with(invocation, None).await
-}
-
-/// Like [`supervise`], for a program that may have its own way to stop.
-pub async fn supervise_with(
+/// Listens for probes if asked to, and for signals unless there is a `shutdown` already.
+pub async fn supervise(
     invocation: &Invocation,
     shutdown: Option<Shutdown>,
 ) -> Result<(Shutdown, Arc<Monitor>)> {

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Engine, Mode, Run,
+    Mode, Run,
     claims::Ticket,
     monitor::{self, Tally},
 };
@@ -15,7 +15,7 @@ use crate::{
     backoff,
     dead_letter::DeadLetter,
     handler::{Outcome, Task},
-    job::{Failure, Job},
+    job::Failure,
     queue::Verdict,
 };
 
@@ -120,7 +120,7 @@ impl Run {
             Outcome::Failed(failure) | Outcome::Fatal(failure) => Some(failure.error.clone()),
             _ => None,
         };
-        let is_discarded = matches!(outcome, Outcome::Failed(_)) && self.discards_failure_of(&job);
+        let is_discarded = self.policy.discards(&job, &outcome);
         let verdict = self.policy.judge(&job, outcome);
         let tally = if lost { Tally::Lost } else { Tally::of(&verdict) };
         self.totals.add(tally);
@@ -156,15 +156,6 @@ impl Run {
             }
             verdict => self.conclude(ticket, verdict, now),
         }
-    }
-
-    /// A job that must not run again cannot be put off if it would then run, or hold up its group.
-    fn discards_failure_of(&self, job: &Job) -> bool {
-        let Engine { options, dead_letter, source, .. } = &self.engine;
-        !options.retries
-            && dead_letter.is_none()
-            && !source.abilities().dead_letters
-            && (job.group.is_some() || job.attempt < options.max_attempts)
     }
 
     /// A job keeps its slot until the `-dead-letter` endpoint has it.

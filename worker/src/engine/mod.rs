@@ -142,11 +142,11 @@ struct Run {
 impl Run {
     fn new(engine: Engine) -> Self {
         let (now, options) = (Instant::now(), &engine.options);
-        let slots = engine.slots();
+        let (slots, policy) = (engine.slots(), Policy::new(&engine));
         Self {
             slots,
-            policy: Policy::new(options),
-            pace: Pace::new(options, slots, now),
+            pace: Pace::new(options, &policy, slots, now),
+            policy,
             claims: Claims::default(),
             intake: Intake::new(options.mode, now),
             running: FuturesUnordered::new(),

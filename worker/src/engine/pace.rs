@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{Mode, Options};
+use super::{Mode, Options, policy::Policy};
 
 /// Jobs longer than this gain nothing from a reserve, and other workers could be running it.
 const SHORT_JOB: Duration = Duration::from_millis(100);
@@ -37,12 +37,11 @@ pub struct Pace {
 }
 
 impl Pace {
-    pub fn new(options: &Options, slots: usize, now: Instant) -> Self {
+    pub fn new(options: &Options, policy: &Policy, slots: usize, now: Instant) -> Self {
         Self {
             slots,
-            // A crash would use up the only attempt of jobs that never ran.
             may_reserve: options.reserve
-                && options.max_attempts > 1
+                && policy.has_spare_attempts()
                 && !matches!(options.mode, Mode::OneJob(_)),
             least_interval: options.interval,
             last_start: None,

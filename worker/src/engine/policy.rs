@@ -5,13 +5,13 @@ use std::time::Duration;
 use bytes::Bytes;
 use procx_crds::settings::Codec;
 
-use super::Options;
+use super::{Engine, Options};
 use crate::{
     backoff, codec,
     dead_letter::DeadLetter,
     handler::Outcome,
     job::{Failure, Job, LARGEST_PAYLOAD},
-    queue::Verdict,
+    queue::{AttemptCount, Verdict},
 };
 
 const LONGEST_BACKOFF: Duration = Duration::from_secs(600);
@@ -21,14 +21,33 @@ const SHORTEST_DEFERRAL: Duration = Duration::from_millis(50);
 pub struct Policy {
     max_attempts: u32,
     retries: bool,
+    stores_dead_letters: bool,
     backoff: Duration,
     codec: Codec,
 }
 
 impl Policy {
-    pub fn new(options: &Options) -> Self {
-        let Options { max_attempts, retries, backoff, codec, .. } = *options;
-        Self { max_attempts, retries, backoff, codec }
+    pub fn new(engine: &Engine) -> Self {
+        let Options { max_attempts, retries, backoff, codec, .. } = engine.options;
+        let source = engine.source.abilities();
+        // Where a release counts as an attempt, a second one may be the first to run.
+        let is_one_enough = !retries && source.attempts != AttemptCount::ByDelivery;
+        let max_attempts = if is_one_enough { 1 } else { max_attempts };
+        let stores_dead_letters = engine.dead_letter.is_some() || source.dead_letters;
+        Self { max_attempts, retries, stores_dead_letters, backoff, codec }
+    }
+
+    /// A job that is claimed and never run, as when the worker crashes, has an attempt left.
+    pub fn has_spare_attempts(&self) -> bool {
+        self.max_attempts > 1
+    }
+
+    /// A job that must not run again cannot be put off if it would then run, or hold up its group.
+    pub fn discards(&self, job: &Job, outcome: &Outcome) -> bool {
+        matches!(outcome, Outcome::Failed(_))
+            && !self.retries
+            && !self.stores_dead_letters
+            && (job.group.is_some() || job.attempt < self.max_attempts)
     }
 
     /// The payload to run, or why the job is not to be run.

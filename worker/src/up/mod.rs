@@ -64,7 +64,7 @@ pub async fn run(
         return plan.declare().await.map_err(blame);
     }
 
-    let (shutdown, monitor) = work::supervise_with(invocation, shutdown).await?;
+    let (shutdown, monitor) = work::supervise(invocation, shutdown).await?;
     let mut options = Options::new(&invocation.settings()?, Mode::Daemon);
     options.codec = invocation.settings::<WireSettings>()?.codec;
     let work = async |Parts { source, mut handler, outlets }| {

@@ -62,7 +62,7 @@ async fn run(invocation: Invocation) -> Result<ExitCode> {
         return redis::run(&invocation, destinations.len(), &[(mover, ending)]).await;
     }
 
-    let (shutdown, monitor) = work::supervise(&invocation).await?;
+    let (shutdown, monitor) = work::supervise(&invocation, None).await?;
     let mut targets = Vec::new();
     for (position, (endpoint, max_length)) in destinations.into_iter().enumerate() {
         let target = open_target(&invocation, &endpoint, max_length).await;

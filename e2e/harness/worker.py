@@ -87,6 +87,8 @@ class Procx:
     def __init__(self, folder: Path, logs: Path) -> None:
         self.folder = folder
         self.path = binary()
+        #: The start of a command that runs procx, such as a profiler's.
+        self.wrapper: list[str] = []
         self._logs = logs
         self._started: list[Process] = []
 
@@ -117,7 +119,7 @@ class Procx:
         self, *args: object, env: Environment | None = None, stdin: int = subprocess.DEVNULL
     ) -> Process:
         """Starts procx in the background. It is killed when the test ends."""
-        return self.spawn(self.path, *args, env=env, stdin=stdin)
+        return self.spawn(*self.wrapper, self.path, *args, env=env, stdin=stdin)
 
     def spawn(
         self, *command: object, env: Environment | None = None, stdin: int = subprocess.DEVNULL

@@ -10,7 +10,7 @@ mod parse;
 mod properties;
 mod reference;
 
-use std::{ffi::OsString, io::Write, process::ExitCode, time::Duration};
+use std::{ffi::OsString, io::Write, process::ExitCode};
 
 use futures::future::LocalBoxFuture;
 use procx_crds::flags::Field;
@@ -84,18 +84,12 @@ fn run(arguments: &[OsString]) -> Result<ExitCode> {
             "this variable is no setting of procx, and is ignored"
         );
     }
-    orphans::reap_during(|| {
-        // A thread that ended would hand its children to the main thread, which reaps orphans.
-        let runtime = tokio::runtime::Builder::new_current_thread()
-            .enable_all()
-            .thread_keep_alive(Duration::MAX)
-            .build();
-        let runtime = runtime.map_err(|error| Error::permanent(error).context("cannot start"))?;
-        let result = runtime.block_on((command.run)(invocation));
-        // A read of standard input or a name lookup may never return.
-        runtime.shutdown_background();
-        result
-    })
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = runtime.map_err(|error| Error::permanent(error).context("cannot start"))?;
+    let result = runtime.block_on(orphans::reap_during((command.run)(invocation)));
+    // A read of standard input or a name lookup may never return.
+    runtime.shutdown_background();
+    result
 }
 
 impl Invocation {

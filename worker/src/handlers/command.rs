@@ -106,9 +106,10 @@ impl Inner {
         if let Some(event_id) = &message.event_id {
             tracing::info!(id = task.job.id.as_str(), event_id, "starting a command");
         }
-        let mut command = self.shell.command();
-        command.arg(&message.command).envs(&message.envs);
-        self.runner.run(command, task, None).await
+        let mut launch = self.shell.launch();
+        launch.arguments.push((&message.command).into());
+        message.envs.iter().for_each(|(name, value)| launch.set(name, value));
+        self.runner.run(launch, task, None).await
     }
 
     /// Renews the source's lock while the command runs, and stops the command if another job has it.

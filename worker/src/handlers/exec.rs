@@ -1,13 +1,7 @@
 //! A process for each job.
 
 use std::{
-    ffi::OsStr,
-    io,
-    os::unix::ffi::OsStrExt,
-    path::Path,
-    pin::pin,
-    process::{Command, ExitStatus, Stdio},
-    sync::Arc,
+    ffi::OsStr, io, os::unix::ffi::OsStrExt, path::Path, pin::pin, process::ExitStatus, sync::Arc,
 };
 
 use bytes::Bytes;
@@ -17,6 +11,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::{
     Setup, job_variables,
+    launch::{Launch, Pipes, SMALL_INPUT, Stdin},
     orphans::RunningJob,
     payload_file::{self, PayloadFile},
     process::{self, Process, StderrTail},
@@ -75,7 +70,7 @@ impl Handler for Exec {
 impl Inner {
     async fn run(&self, task: Task) -> Outcome {
         let settings = &self.runner.settings;
-        let mut command = self.program.command();
+        let mut launch = self.program.launch();
         let by_variable = settings.pass_work_as_arg
             || !(settings.pass_work_as_stdin || settings.payload_file.is_some());
         if by_variable {
@@ -84,10 +79,10 @@ impl Inner {
                     "not run: the payload {problem}; use -pass-work-as-stdin"
                 )));
             }
-            command.env(job_variables::PAYLOAD, OsStr::from_bytes(&task.payload));
+            launch.set(job_variables::PAYLOAD, OsStr::from_bytes(&task.payload));
         }
         if settings.pass_work_as_arg {
-            command.arg(OsStr::from_bytes(&task.payload));
+            launch.arguments.push(OsStr::from_bytes(&task.payload).into());
         }
         let file = match &settings.payload_file {
             None => None,
@@ -109,9 +104,9 @@ impl Inner {
             }
         };
         if let Some(file) = &file {
-            command.env(job_variables::JOB_FILE, &file.path);
+            launch.set(job_variables::JOB_FILE, &file.path);
         }
-        self.runner.run(command, &task, self.on_stdin.then(|| task.payload.clone())).await
+        self.runner.run(launch, &task, self.on_stdin.then(|| task.payload.clone())).await
     }
 }
 
@@ -126,32 +121,27 @@ impl Runner {
         Self { settings: setup.settings.clone(), wants_results: setup.wants_results }
     }
 
-    /// `command` comes from [`Program::command`].
-    pub async fn run(&self, mut command: Command, task: &Task, input: Option<Bytes>) -> Outcome {
-        job_variables::describe(&task.job, &mut command);
-        if input.is_some() {
-            command.stdin(Stdio::piped());
-        }
+    pub async fn run(&self, mut launch: Launch, task: &Task, input: Option<Bytes>) -> Outcome {
+        job_variables::describe(&task.job, &mut launch);
+        launch.pipes_stdout = self.wants_results;
+        launch.stdin = match &input {
+            None => Stdin::Empty,
+            Some(input) if input.len() <= SMALL_INPUT => Stdin::Small(input.clone()),
+            Some(_) => Stdin::Pipe,
+        };
         // An image may have nowhere to write, and most jobs need no second result.
         let result_file = self
             .wants_results
             .then(|| tempfile::NamedTempFile::with_prefix("procx-result.").ok())
             .flatten();
         if let Some(file) = &result_file {
-            command.env(job_variables::RESULT_FILE, file.path());
-        }
-        if self.wants_results {
-            command.stdout(Stdio::piped());
+            launch.set(job_variables::RESULT_FILE, file.path());
         }
         let _running = RunningJob::new(&task.job.id);
-        let name = command.get_program().to_owned();
-        let spawned = match self.settings.concurrency {
-            1 => Process::spawn(command),
-            _ => off_thread(move || Process::spawn(command)).await,
-        };
-        let mut outcome = match spawned {
-            Ok(process) => self.supervise(process, task, input).await,
-            Err(error) => return spawn_failure(&name, &error),
+        let program = launch.path.clone();
+        let mut outcome = match Process::spawn_aside(launch).await {
+            Ok(spawned) => self.supervise(&program, spawned, task, input).await,
+            Err(error) => return spawn_failure(&program, &error),
         };
         if let (Outcome::Done(output), Some(file)) = (&mut outcome, result_file) {
             match std::fs::metadata(&file).map_or(0, |metadata| metadata.len()) {
@@ -170,9 +160,13 @@ impl Runner {
         outcome
     }
 
-    async fn supervise(&self, mut process: Process, task: &Task, input: Option<Bytes>) -> Outcome {
-        let (stdin, mut stdout) = (process.child.stdin.take(), process.child.stdout.take());
-        let mut stderr = process.child.stderr.take().expect("Program::command pipes it");
+    async fn supervise(
+        &self,
+        program: &Path,
+        (mut process, Pipes { stdin, mut stdout, mut stderr }): (Process, Pipes),
+        task: &Task,
+        input: Option<Bytes>,
+    ) -> Outcome {
         let (mut tail, mut result) = (StderrTail::default(), Vec::new());
         let ending = {
             let feed = async {
@@ -197,7 +191,7 @@ impl Runner {
             };
             tokio::select! {
                 biased;
-                ending = self.wait(&mut process, task, overflow) => ending,
+                ending = self.wait(program, &mut process, task, overflow) => ending,
                 never = pipes => never,
             }
         };
@@ -221,6 +215,7 @@ impl Runner {
     /// The exit status, or the outcome of a job that was stopped.
     async fn wait(
         &self,
+        program: &Path,
         process: &mut Process,
         task: &Task,
         overflow: impl Future<Output = ()>,
@@ -231,11 +226,11 @@ impl Runner {
         let outcome = loop {
             tokio::select! {
                 biased;
-                status = process.child.wait() => return match status {
+                status = process.wait() => return match status {
                     // It gave up because it was asked to, which is no fault of the job's.
                     Ok(status) if !status.success() && stop_signal != self.settings.stop_signal => Err(Outcome::Untouched),
                     Ok(status) => Ok(status),
-                    Err(error) => Err(Outcome::Failed(Failure::new(format!("cannot wait for the program: {error}")))),
+                    Err(error) => Err(spawn_failure(program, &error)),
                 },
                 outcome = &mut interruption => break outcome,
                 () = &mut overflow => break oversized_result(),
@@ -273,7 +268,7 @@ pub fn oversized_result() -> Outcome {
     )))
 }
 
-fn spawn_failure(program: &OsStr, error: &io::Error) -> Outcome {
+fn spawn_failure(program: &Path, error: &io::Error) -> Outcome {
     let problem = format!("cannot run the program {}: {error}", program.display());
     match error.raw_os_error() {
         Some(libc::E2BIG) => {

@@ -1,7 +1,6 @@
 //! The variables that describe a job to its process.
 
-use std::process::Command;
-
+use super::launch::Launch;
 use crate::job::Job;
 
 /// Linux's limit on one argument or `NAME=value`, less the closing NUL.
@@ -31,14 +30,14 @@ pub fn misfit(name: &str, value: &[u8]) -> Option<String> {
 }
 
 /// Sets all but the payload.
-pub fn describe(job: &Job, command: &mut Command) {
-    command.env("PROCX_ATTEMPT", job.attempt.to_string());
+pub fn describe(job: &Job, launch: &mut Launch) {
+    launch.set("PROCX_ATTEMPT", job.attempt.to_string());
     let mut set = |name: &str, value: &str| match misfit(name, value.as_bytes()) {
         Some(problem) => tracing::warn!(
             id = job.id.as_str(),
             "a value is left out of the job's variables: it {problem}"
         ),
-        None => _ = command.env(name, value),
+        None => launch.set(name, value),
     };
     set(JOB_ID, &job.id);
     for (name, value) in &job.attributes {

@@ -6,10 +6,13 @@ pub mod function;
 #[cfg(feature = "http")]
 pub mod http;
 pub mod job_variables;
+mod launch;
 pub mod orphans;
 pub mod payload_file;
 pub mod process;
 pub mod program;
+#[cfg(target_os = "linux")]
+mod quick_child;
 mod stream;
 
 use std::{collections::BTreeMap, ffi::OsString, sync::Arc};

@@ -1,11 +1,14 @@
 //! Processes that jobs leave behind outside their process groups.
 //!
-//! Linux hands orphans to the main thread of a subreaper or of PID 1. The worker spawns nothing
-//! from that thread, so waiting for its children alone can never take a job's exit status.
+//! Linux hands orphans to the main thread of a subreaper or of PID 1. The engine starts processes
+//! from that thread too, so the sweep runs there, and never finds one that is not yet [`Awaited`].
 
 use std::sync::Mutex;
 
+use nix::unistd::Pid;
+
 static RUNNING: Mutex<Vec<String>> = Mutex::new(Vec::new());
+static AWAITED: Mutex<Vec<Pid>> = Mutex::new(Vec::new());
 
 /// While it lives, orphans that carry this job's id are spared.
 pub struct RunningJob(String);
@@ -19,10 +22,34 @@ impl RunningJob {
 
 impl Drop for RunningJob {
     fn drop(&mut self) {
-        let mut running = RUNNING.lock().unwrap();
-        if let Some(index) = running.iter().position(|id| *id == self.0) {
-            running.swap_remove(index);
-        }
+        remove(&RUNNING, &self.0);
+    }
+}
+
+/// While it lives, this child is no orphan, and its exit status is left to its owner.
+pub struct Awaited(Pid);
+
+impl Awaited {
+    pub fn new(child: Pid) -> Self {
+        AWAITED.lock().unwrap().push(child);
+        Self(child)
+    }
+
+    pub fn id(&self) -> Pid {
+        self.0
+    }
+}
+
+impl Drop for Awaited {
+    fn drop(&mut self) {
+        remove(&AWAITED, &self.0);
+    }
+}
+
+fn remove<T: PartialEq>(list: &Mutex<Vec<T>>, item: &T) {
+    let mut list = list.lock().unwrap();
+    if let Some(index) = list.iter().position(|other| other == item) {
+        list.swap_remove(index);
     }
 }
 
@@ -31,69 +58,114 @@ pub use linux::reap_during;
 
 /// Other systems hand orphans to their own init.
 #[cfg(not(target_os = "linux"))]
-pub fn reap_during<T: Send>(work: impl FnOnce() -> T + Send) -> T {
-    work()
+pub async fn reap_during<T>(work: impl Future<Output = T>) -> T {
+    work.await
 }
 
 #[cfg(target_os = "linux")]
 mod linux {
-    use std::{fs, sync::mpsc, thread, time::Duration};
+    use std::{fs, mem, time::Duration};
 
     use nix::{
         sys::{
-            signal::{Signal, kill},
-            wait::{WaitPidFlag, WaitStatus, waitpid},
+            signal::{SigHandler, Signal, kill, signal},
+            wait::{WaitPidFlag, waitpid},
         },
-        unistd::Pid,
+        unistd::{Pid, getpgid, getpgrp},
     };
+    use tokio::{task::spawn_blocking, time::sleep};
 
-    use super::RUNNING;
+    use super::{AWAITED, RUNNING};
     use crate::handlers::job_variables::JOB_ID;
 
     const SWEEP_INTERVAL: Duration = Duration::from_millis(250);
 
-    /// Runs `work` on a thread of its own while this one, which must be the main thread, reaps.
-    pub fn reap_during<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    /// Must run on the main thread, in a runtime that has no other for its tasks.
+    pub async fn reap_during<T>(work: impl Future<Output = T>) -> T {
         // A sandbox may refuse, and then its own init gets the orphans.
         let _ = nix::sys::prctl::set_child_subreaper(true);
-        let (working, finished) = mpsc::channel::<()>();
-        thread::scope(|scope| {
-            let work = move || {
-                let _working = working;
-                work()
-            };
-            let worker = thread::Builder::new()
-                .stack_size(16 << 20)
-                .spawn_scoped(scope, work)
-                .expect("a thread starts");
-            while finished.recv_timeout(SWEEP_INTERVAL) == Err(mpsc::RecvTimeoutError::Timeout) {
-                sweep();
+        // A parent may have left SIGCHLD ignored, which discards every exit status.
+        // SAFETY: no handler is installed.
+        let _ = unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) };
+        let sweeping = tokio::spawn(async {
+            let mut sweeper = Sweeper::default();
+            loop {
+                sleep(SWEEP_INTERVAL).await;
+                sweeper.sweep().await;
             }
-            // Killing an orphan makes orphans of its children.
-            for _ in (0..50).take_while(|_| sweep()) {
-                thread::sleep(Duration::from_millis(5));
+        });
+        let result = work.await;
+        sweeping.abort();
+        // Killing an orphan makes orphans of its children.
+        let mut sweeper = Sweeper::default();
+        for _ in 0..50 {
+            if !sweeper.sweep().await {
+                break;
             }
-            worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-        })
+            sleep(Duration::from_millis(5)).await;
+        }
+        result
     }
 
-    /// Reaps the dead, and kills the living whose job is over. Says whether it killed any.
-    fn sweep() -> bool {
-        loop {
-            match waitpid(None, Some(WaitPidFlag::WNOHANG | WaitPidFlag::__WNOTHREAD)) {
-                Ok(WaitStatus::StillAlive) => break,
-                Ok(_) => {}
-                Err(_) => return false,
+    #[derive(Default)]
+    struct Sweeper {
+        /// A dead child in the worker's own group may be a library's, such as a credential helper.
+        /// Its owner gets until the next sweep.
+        unclaimed: Option<Pid>,
+    }
+
+    impl Sweeper {
+        /// Reaps the dead, and kills the living whose job is over. Says whether it killed any.
+        async fn sweep(&mut self) -> bool {
+            loop {
+                match first_dead_child() {
+                    Ok(Some(child)) if self.is_orphan(child) => {
+                        let _ = waitpid(child, Some(WaitPidFlag::WNOHANG));
+                    }
+                    Ok(_) => break,
+                    Err(_) => return false,
+                }
             }
+            let children = fs::read_to_string("/proc/thread-self/children").unwrap_or_default();
+            let children = children.split_whitespace().filter_map(|pid| pid.parse().ok());
+            let mut orphans: Vec<_> = children.map(Pid::from_raw).collect();
+            orphans.retain(|child| !is_awaited(*child));
+            // Reading a process's variables may block for as long as that process is stuck.
+            !orphans.is_empty()
+                && spawn_blocking(|| kill_left_behind(orphans)).await.unwrap_or(false)
         }
-        let children = fs::read_to_string("/proc/thread-self/children").unwrap_or_default();
-        let children = children.split_whitespace().filter_map(|pid| pid.parse().ok());
-        let left_behind = children.filter(|pid| outlived_job(*pid));
-        left_behind.filter(|pid| kill(Pid::from_raw(*pid), Signal::SIGKILL).is_ok()).count() > 0
+
+        fn is_orphan(&mut self, child: Pid) -> bool {
+            !is_awaited(child)
+                && (getpgid(Some(child)) != Ok(getpgrp())
+                    || self.unclaimed.replace(child) == Some(child))
+        }
+    }
+
+    fn is_awaited(child: Pid) -> bool {
+        AWAITED.lock().unwrap().contains(&child)
+    }
+
+    /// Leaves it unreaped. Fails if this thread has no children.
+    fn first_dead_child() -> nix::Result<Option<Pid>> {
+        let flags = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT | libc::__WNOTHREAD;
+        // SAFETY: the call fills in `info`, or leaves it zeroed. nix's own fails on a child that a
+        // real-time signal killed.
+        let child = unsafe {
+            let mut info: libc::siginfo_t = mem::zeroed();
+            nix::errno::Errno::result(libc::waitid(libc::P_ALL, 0, &raw mut info, flags))?;
+            info.si_pid()
+        };
+        Ok((child != 0).then(|| Pid::from_raw(child)))
+    }
+
+    fn kill_left_behind(orphans: Vec<Pid>) -> bool {
+        let left_behind = orphans.into_iter().filter(|orphan| outlived_job(*orphan));
+        left_behind.filter(|orphan| kill(*orphan, Signal::SIGKILL).is_ok()).count() > 0
     }
 
     /// A child without a job's id may be one that the user started before `exec procx`.
-    fn outlived_job(pid: i32) -> bool {
+    fn outlived_job(pid: Pid) -> bool {
         let environment = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
         let environment = String::from_utf8_lossy(&environment);
         let id =

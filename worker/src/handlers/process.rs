@@ -2,11 +2,8 @@
 
 use std::{
     io,
-    os::{
-        fd::AsFd,
-        unix::process::{CommandExt, ExitStatusExt},
-    },
-    process::{Command, ExitStatus},
+    os::{fd::AsFd, unix::process::ExitStatusExt},
+    process::ExitStatus,
     time::Duration,
 };
 
@@ -20,6 +17,12 @@ use tokio::{
     process::Child,
 };
 
+#[cfg(target_os = "linux")]
+use super::quick_child::QuickChild;
+use super::{
+    launch::{Launch, Pipes, Streams},
+    orphans::Awaited,
+};
 use crate::handler::Outcome;
 
 /// The time between TERM and KILL.
@@ -29,22 +32,52 @@ const LARGEST_PIPE: usize = 1 << 20;
 
 /// Dropping it kills the whole group, so nothing that a job leaves behind outlives it.
 pub struct Process {
-    pub child: Child,
-    group: Pid,
+    leader: Leader,
+    group: Awaited,
+}
+
+enum Leader {
+    Portable(Child),
+    #[cfg(target_os = "linux")]
+    Quick(QuickChild),
 }
 
 impl Process {
     /// Blocks the thread until the child has executed its program.
-    pub fn spawn(mut command: Command) -> io::Result<Self> {
-        command.process_group(0);
-        let child = tokio::process::Command::from(command).spawn()?;
-        let group = Pid::from_raw(child.id().expect("a new child has an id") as i32);
-        Ok(Self { child, group })
+    pub fn spawn(launch: &Launch) -> io::Result<(Self, Pipes)> {
+        let (pipes, streams) = launch.plumb()?;
+        Ok((Self::portable(launch, streams)?, pipes))
+    }
+
+    /// Does not block. That the program cannot be executed may show only in [`Self::wait`].
+    pub async fn spawn_aside(launch: Launch) -> io::Result<(Self, Pipes)> {
+        let (pipes, streams) = launch.plumb()?;
+        #[cfg(target_os = "linux")]
+        if let Some(child) = QuickChild::spawn(&launch, &streams)? {
+            let group = Awaited::new(child.id);
+            return Ok((Self { leader: Leader::Quick(child), group }, pipes));
+        }
+        Ok((tokio::task::spawn_blocking(move || Self::portable(&launch, streams)).await??, pipes))
+    }
+
+    fn portable(launch: &Launch, streams: Streams) -> io::Result<Self> {
+        let child = tokio::process::Command::from(launch.command(streams)).spawn()?;
+        let group = Awaited::new(Pid::from_raw(child.id().expect("a new child has an id") as i32));
+        Ok(Self { leader: Leader::Portable(child), group })
+    }
+
+    /// Waits for the leader. May be dropped midway.
+    pub async fn wait(&mut self) -> io::Result<ExitStatus> {
+        match &mut self.leader {
+            Leader::Portable(child) => child.wait().await,
+            #[cfg(target_os = "linux")]
+            Leader::Quick(child) => child.wait().await,
+        }
     }
 
     pub fn signal(&self, signal: Signal) {
         // Fails only when the group is already gone.
-        let _ = killpg(self.group, signal);
+        let _ = killpg(self.group.id(), signal);
     }
 
     pub fn send_stop_signal(&self, signal: StopSignal) {
@@ -61,9 +94,9 @@ impl Process {
     /// TERM, then KILL if the leader does not end.
     pub async fn terminate(&mut self) {
         self.signal(Signal::SIGTERM);
-        if tokio::time::timeout(LAST_WORDS, self.child.wait()).await.is_err() {
+        if tokio::time::timeout(LAST_WORDS, self.wait()).await.is_err() {
             self.signal(Signal::SIGKILL);
-            let _ = self.child.wait().await;
+            let _ = self.wait().await;
         }
     }
 }

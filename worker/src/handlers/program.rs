@@ -1,19 +1,13 @@
-use std::{
-    ffi::OsString,
-    os::unix::process::CommandExt,
-    path::PathBuf,
-    process::{Command, Stdio},
-};
+use std::ffi::OsString;
 
-use super::Environment;
+use super::{
+    Environment,
+    launch::{Launch, Stdin},
+};
 use crate::{Error, ErrorKind, Result};
 
 /// A program that was found, with its arguments and environment.
-pub struct Program {
-    path: PathBuf,
-    command_line: Vec<OsString>,
-    environment: Environment,
-}
+pub struct Program(Launch);
 
 impl Program {
     /// Looks in the worker's own `PATH`, once: a bare name with a changed environment would make
@@ -35,18 +29,11 @@ impl Program {
                     format_args!("program not found or not executable: {}", name.display()),
                 )
             })?;
-        Ok(Self { path, command_line, environment })
+        let (stdin, pipes_stdout) = (Stdin::Empty, false);
+        Ok(Self(Launch { path, arguments: command_line, environment, stdin, pipes_stdout }))
     }
 
-    /// A command with empty standard input, whose standard error is the worker's to read.
-    pub fn command(&self) -> Command {
-        let mut command = Command::new(&self.path);
-        command
-            .arg0(&self.command_line[0])
-            .args(&self.command_line[1..])
-            .env_clear()
-            .envs(&self.environment);
-        command.stdin(Stdio::null()).stderr(Stdio::piped());
-        command
+    pub fn launch(&self) -> Launch {
+        self.0.clone()
     }
 }

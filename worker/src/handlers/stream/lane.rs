@@ -6,7 +6,14 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use super::{Gauge, Shared, Ticket, session::Session};
-use crate::{Error, backoff, handler::Outcome, handlers::process::Process};
+use crate::{
+    Error, backoff,
+    handler::Outcome,
+    handlers::{
+        launch::{Launch, Stdin},
+        process::Process,
+    },
+};
 
 /// Processes in a row that may end without reading a job before the worker gives up.
 const MOST_FALSE_STARTS: u32 = 8;
@@ -41,11 +48,11 @@ impl Lane {
 
     pub async fn run(mut self) {
         let (mut failures, mut false_starts) = (0, 0);
+        let launch =
+            Launch { stdin: Stdin::Pipe, pipes_stdout: true, ..self.shared.program.launch() };
         while !self.is_over() {
-            let mut command = self.shared.program.command();
-            command.stdin(std::process::Stdio::piped()).stdout(std::process::Stdio::piped());
-            let epitaph = match Process::spawn(command) {
-                Ok(process) => Session::new(process).run(&mut self).await,
+            let epitaph = match Process::spawn(&launch) {
+                Ok((process, pipes)) => Session::new(process, pipes).run(&mut self).await,
                 Err(error) => Epitaph {
                     problem: Some(format!("cannot start: {error}")),
                     read_a_job: false,

@@ -4,7 +4,7 @@ use std::{io, os::fd::AsRawFd, pin::pin, process::ExitStatus, time::Duration};
 
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt, Stdout},
-    process::{ChildStderr, ChildStdin, ChildStdout},
+    net::unix::pipe::{Receiver, Sender},
     time::Instant,
 };
 
@@ -17,6 +17,7 @@ use crate::{
     handler::Outcome,
     handlers::{
         exec,
+        launch::Pipes,
         process::{self, Process, StderrTail},
     },
     job::Failure,
@@ -33,8 +34,8 @@ const FAREWELL_TIME: Duration = Duration::from_secs(5);
 pub struct Session {
     process: Process,
     input: Input,
-    stdout: ChildStdout,
-    stderr: ChildStderr,
+    stdout: Receiver,
+    stderr: Receiver,
     tail: StderrTail,
     log_out: Stdout,
     ledger: Ledger,
@@ -47,7 +48,7 @@ pub struct Session {
 /// Job lines on their way to the process.
 struct Input {
     /// Absent once the worker has closed it.
-    pipe: Option<ChildStdin>,
+    pipe: Option<Sender>,
     lines: Vec<u8>,
     /// How much of `lines` is in the pipe, and how much went before them.
     written: usize,
@@ -102,18 +103,17 @@ impl Input {
 }
 
 impl Session {
-    pub fn new(mut process: Process) -> Self {
-        let child = &mut process.child;
+    pub fn new(process: Process, pipes: Pipes) -> Self {
         Self {
             input: Input {
-                pipe: child.stdin.take(),
+                pipe: pipes.stdin,
                 lines: Vec::new(),
                 written: 0,
                 earlier: 0,
                 is_refused: false,
             },
-            stdout: child.stdout.take().expect("it is piped"),
-            stderr: child.stderr.take().expect("it is piped"),
+            stdout: pipes.stdout.expect("it is piped"),
+            stderr: pipes.stderr,
             process,
             tail: StderrTail::default(),
             log_out: tokio::io::stdout(),
@@ -164,7 +164,7 @@ impl Session {
                     }
                 }
                 () = self.tail.relay(&mut self.stderr), if has_stderr => has_stderr = false,
-                _ = self.process.child.wait() => break Ending::Gone,
+                _ = self.process.wait() => break Ending::Gone,
                 () = &mut timer, if deadline.is_some() => {}
             }
         };
@@ -293,7 +293,7 @@ impl Session {
     async fn see_out(&mut self, patience: Duration) -> Option<ExitStatus> {
         self.input.pipe = None;
         let exit = async {
-            let status = tokio::time::timeout(patience, self.process.child.wait())
+            let status = tokio::time::timeout(patience, self.process.wait())
                 .await
                 .ok()
                 .and_then(io::Result::ok);

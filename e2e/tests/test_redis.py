@@ -76,6 +76,27 @@ def test_an_idle_worker_blocks(procx: Procx, tmp_path: Path) -> None:
         assert client.info("commandstats")["cmdstat_evalsha"]["calls"] <= 3
 
 
+@pytest.mark.parametrize("kind", [RedisList, RedisStream])
+def test_a_job_for_an_idle_worker_takes_one_claim(
+    procx: Procx, tmp_path: Path, kind: type[RedisList]
+) -> None:
+    with Redis() as server:
+        jobs, client = kind(server, tmp_path), server.client()
+        worker = Client(procx, jobs).daemon(
+            "-lease", "60s", "-concurrency", 2, "sh", "-c", "echo $PROCX_PAYLOAD >&2"
+        )
+        wait_until(lambda: client.info()["blocked_clients"] == 1, "a blocking wait")
+        client.config_resetstat()
+        began = time.monotonic()
+        for name in names(20):
+            jobs.put(name)
+            worker.wait_for_log(name)
+            time.sleep(0.05)
+        scripts = client.info("commandstats")["cmdstat_evalsha"]["calls"]
+        # A claim and a settlement for each job, and a look for delayed jobs each second.
+        assert scripts <= 2 * 20 + time.monotonic() - began + 1
+
+
 def test_a_full_redis_can_be_drained(procx: Procx, ledger: Ledger, tmp_path: Path) -> None:
     with Redis() as server:
         jobs = RedisList(server, tmp_path)

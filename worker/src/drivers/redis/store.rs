@@ -1,17 +1,18 @@
 //! A list or a stream as a queue. Each step of a job's life is one atomic script.
 
 use std::{
-    sync::{Arc, LazyLock},
+    sync::{Arc, LazyLock, Mutex},
     time::{Duration, SystemTime},
 };
 
 use async_trait::async_trait;
+use futures::TryFutureExt;
 use procx_crds::{
     endpoint::{ListEnd, RedisConnection, RedisStream, StreamClearOp},
     status::Backlog,
 };
-use redis::{Cmd, FromRedisValue, Script, ScriptInvocation};
-use tokio::sync::Notify;
+use redis::{Cmd, FromRedisValue, RedisResult, Script, ScriptInvocation};
+use tokio::{sync::Notify, time::Instant};
 
 use super::{
     LIST, STREAM, dead, keys, record,
@@ -19,7 +20,7 @@ use super::{
     waiter::{BLOCK, Waiter},
 };
 use crate::{
-    Error, Result,
+    Result,
     dead_letter::{DeadLetter, Selection},
     drivers::{
         Context,
@@ -64,6 +65,22 @@ pub struct Store {
     context: Context,
     /// This worker has put a job off, which no blocking command sees.
     put_off: Notify,
+    /// The latest claim left nothing behind, so the next one waits first.
+    lull: Mutex<Option<Lull>>,
+}
+
+/// A time in which only a new job could be claimed.
+struct Lull {
+    until: Instant,
+    /// In a stream, the last entry that the group has had.
+    cursor: String,
+}
+
+impl Lull {
+    fn new(millis_to_next_due: u64, cursor: String) -> Self {
+        let until = Instant::now() + LOOK_AGAIN.min(Duration::from_millis(millis_to_next_due));
+        Self { until, cursor }
+    }
 }
 
 /// A member of the sorted set of leases.
@@ -101,6 +118,7 @@ impl Store {
             shape,
             context: context.clone(),
             put_off: Notify::new(),
+            lull: Mutex::default(),
         })
     }
 
@@ -137,30 +155,29 @@ impl Store {
         &self,
         invocation: &ScriptInvocation<'_>,
     ) -> Result<T> {
-        self.link
-            .run(async |mut connection| {
-                invocation.invoke_async(&mut connection).await.map_err(|cause| self.error(cause))
-            })
+        self.exchange(Duration::ZERO, async |mut link| invocation.invoke_async(&mut link).await)
             .await
     }
 
     pub(super) async fn command<T: FromRedisValue>(&self, command: &Cmd) -> Result<T> {
-        self.link
-            .run(async |mut connection| {
-                command.query_async(&mut connection).await.map_err(|cause| self.error(cause))
-            })
-            .await
+        self.exchange(Duration::ZERO, async |mut link| command.query_async(&mut link).await).await
     }
 
-    fn error(&self, cause: redis::RedisError) -> Error {
-        server::error(cause).context(format_args!("key {:?}", self.keys[0]))
+    /// `upload` is the extra time that a large request may take.
+    async fn exchange<T, F: Future<Output = RedisResult<T>>>(
+        &self,
+        upload: Duration,
+        request: impl FnOnce(Connection) -> F,
+    ) -> Result<T> {
+        let explain = |cause| server::error(cause).context(format_args!("key {:?}", self.keys[0]));
+        self.link.run_blocking(upload, |link| request(link).map_err(explain)).await
     }
 
     async fn count(&self) -> Result<Count> {
         self.call(&self.operation("count")).await
     }
 
-    async fn wait(&self, longest: Duration, next_due: u64, cursor: &str) -> Result<()> {
+    async fn wait(&self, longest: Duration, Lull { until, cursor }: Lull) -> Result<()> {
         let key = &self.keys[0];
         let mut command = Cmd::new();
         match self.shape {
@@ -171,13 +188,13 @@ impl Store {
             Shape::Stream(_) => command
                 .arg(&["XREAD", "COUNT", "1", "BLOCK"])
                 .arg(millis(BLOCK))
-                .arg(&["STREAMS", key, cursor]),
+                .arg(&["STREAMS", key, &cursor]),
         };
         tokio::select! {
             biased;
             result = self.waiter.wait(command) => result,
             () = self.put_off.notified() => Ok(()),
-            () = tokio::time::sleep(longest.min(LOOK_AGAIN).min(Duration::from_millis(next_due))) => Ok(()),
+            () = tokio::time::sleep(longest.min(until - Instant::now())) => Ok(()),
         }
     }
 
@@ -216,16 +233,21 @@ impl Source for Store {
     }
 
     async fn receive(&self, request: Request) -> Result<Vec<Job>> {
+        let lull = self.lull.lock().unwrap().take();
+        if let Some(lull) =
+            lull.filter(|lull| !request.wait.is_zero() && Instant::now() < lull.until)
+        {
+            let wait = request.interrupt.run_until_cancelled(self.wait(request.wait, lull));
+            if wait.await.transpose()?.is_none() {
+                return Ok(Vec::new());
+            }
+        }
         let mut claim = self.operation("claim");
         claim.arg(request.most.min(LARGEST_BATCH)).arg(BATCH_BYTES).arg(&self.context.worker_id);
         let (leases, records, next_due, cursor): (Vec<String>, Vec<Vec<u8>>, u64, String) =
             self.call(&claim).await?;
-        if leases.is_empty() && !request.wait.is_zero() {
-            request
-                .interrupt
-                .run_until_cancelled(self.wait(request.wait, next_due, &cursor))
-                .await
-                .transpose()?;
+        if records.iter().map(Vec::len).sum::<usize>() < BATCH_BYTES {
+            *self.lull.lock().unwrap() = Some(Lull::new(next_due, cursor));
         }
         Ok(leases.into_iter().zip(records).map(|(lease, record)| self.job(lease, record)).collect())
     }
@@ -297,22 +319,22 @@ impl Sink for Store {
         let plain = messages
             .iter()
             .all(|message| message.delay.is_none() && message.deduplication_id.is_none());
-        let batches =
-            link::batches(messages, |message| message.payload.len()).map(|(batch, _)| batch);
+        let batches = link::batches(messages, |message| message.payload.len());
         match self.shape {
             // Needs no script, and so no right to run one.
             Shape::List(end) if plain => {
-                for batch in batches {
+                for (batch, upload) in batches {
                     let mut push = redis::cmd(push_command(end));
                     push.arg(&self.keys[0]);
                     for message in batch {
                         push.arg(&*record::encode(message));
                     }
-                    self.command::<()>(&push).await?;
+                    self.exchange(upload, async |mut link| push.exec_async(&mut link).await)
+                        .await?;
                 }
             }
             _ => {
-                for batch in batches {
+                for (batch, upload) in batches {
                     let mut send = self.operation("send");
                     send.arg(millis(DEDUPLICATION_WINDOW));
                     for message in batch {
@@ -329,7 +351,10 @@ impl Sink for Store {
                             }
                         };
                     }
-                    self.call::<()>(&send).await?;
+                    self.exchange::<(), _>(upload, async |mut link| {
+                        send.invoke_async(&mut link).await
+                    })
+                    .await?;
                 }
             }
         }
@@ -360,7 +385,7 @@ impl Inspector for Store {
 
     async fn wait_for_jobs(&self, longest: Duration) -> Result<()> {
         match self.count().await? {
-            (0, .., next_due, cursor) => self.wait(longest, next_due, &cursor).await,
+            (0, .., next_due, cursor) => self.wait(longest, Lull::new(next_due, cursor)).await,
             _ => Ok(()),
         }
     }

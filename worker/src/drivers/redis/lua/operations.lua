@@ -11,10 +11,8 @@ local function first_score(key)
   return tonumber(redis.call('ZRANGE', key, 0, 0, 'WITHSCORES')[2]) or math.huge
 end
 
--- Milliseconds until a delayed job or a claim comes due, capped at an hour.
-local function next_due()
-  return math.max(0, math.min(first_score(due), first_score(leases), now + 3600000) - now)
-end
+-- Milliseconds until a delayed job or a claim comes due, capped at an hour. Negative once one is overdue.
+local function next_due() return math.min(first_score(due), first_score(leases), now + 3600000) - now end
 
 function operations.claim()
   local lease, most, bytes, worker = ARGV[5], tonumber(ARGV[FIRST]), tonumber(ARGV[FIRST + 1]), ARGV[FIRST + 2]
@@ -26,7 +24,8 @@ function operations.claim()
   end
   allow_when_full()
 
-  local ripe, bytes = overdue(most, bytes)
+  local ripe, until_due = {}, math.max(0, next_due())
+  if until_due == 0 then ripe, bytes = overdue(most, bytes) end
   for _, job in ipairs(ripe) do add(job.id .. ' ' .. (job.attempts + 1) .. holder, job.record) end
 
   local fresh = 0
@@ -44,8 +43,8 @@ function operations.claim()
   if #claims > 0 then redis.call('ZADD', leases, unpack(scored)) end
   if fresh > 0 then shape.claimed(fresh) end
   for _, job in ipairs(ripe) do redis.call('ZREM', job.key, job.member) end
-  if #claims > 0 then return { claims, records, 0, '' } end
-  return { claims, records, next_due(), shape.cursor() }
+  if #claims == most then return { claims, records, 0, '' } end
+  return { claims, records, until_due, shape.cursor() }
 end
 
 local function id_of(claim) return string.sub(claim, 1, string.find(claim, ' ', 1, true) - 1) end
@@ -134,10 +133,10 @@ end
 function operations.count()
   local fresh, foreign = shape.count()
   local expired, ripe = redis.call('ZCOUNT', leases, '-inf', now), redis.call('ZCOUNT', due, '-inf', now)
-  local overdue = math.max(0, now - math.min(first_score(due), first_score(leases)))
+  local until_due = next_due()
   return {
     fresh + expired + ripe, redis.call('ZCARD', leases) - expired + foreign, redis.call('ZCARD', due) - ripe,
-    redis.call('LLEN', dead), overdue, next_due(), shape.cursor(),
+    redis.call('LLEN', dead), math.max(0, -until_due), math.max(0, until_due), shape.cursor(),
   }
 end
 

@@ -22,6 +22,8 @@ local function abandoned(most)
   return found
 end
 
+local last_read
+
 function shape.fresh(most)
   if not group_info() then redis.call('XGROUP', 'CREATE', queue, group, '0', 'MKSTREAM') end
   local ids, records, attempts = {}, {}, {}
@@ -37,7 +39,10 @@ function shape.fresh(most)
   end
   if #ids < most then
     local read = redis.call('XREADGROUP', 'GROUP', group, consumer, 'COUNT', most - #ids, 'STREAMS', queue, '>')
-    for _, entry in ipairs(read and read[1][2] or {}) do add(entry, 0) end
+    for _, entry in ipairs(read and read[1][2] or {}) do
+      add(entry, 0)
+      last_read = entry[1]
+    end
   end
   return ids, records, attempts
 end
@@ -78,6 +83,7 @@ function shape.push(payload, header) redis.call('XADD', queue, '*', 'payload', p
 function shape.replay(record) put_off(record, 0) end
 
 function shape.cursor()
+  if last_read then return last_read end
   local info = group_info()
   return info and info['last-delivered-id'] or '0'
 end

@@ -20,14 +20,20 @@ const CONTESTED: Duration = Duration::from_millis(20);
 impl Managed {
     pub(super) async fn claim_or_wait(&self, request: Request) -> Result<Vec<Job>> {
         let deadline = Instant::now() + request.wait;
-        let mut news = self.news.subscribe();
+        let lull = self.lull.lock().unwrap().take().filter(|_| !request.wait.is_zero());
+        let mut waits_first =
+            lull.as_ref().is_some_and(|news| matches!(news.has_changed(), Ok(false)));
+        let mut news = lull.unwrap_or_else(|| self.news.subscribe());
         let mut thorough = self.thorough.is_due();
         let mut was_due = false;
         loop {
-            news.mark_unchanged();
-            let jobs = self.claim(request.most, thorough).await?;
-            if !jobs.is_empty() || thorough && Instant::now() >= deadline {
-                return Ok(jobs);
+            if !std::mem::take(&mut waits_first) {
+                news.mark_unchanged();
+                let jobs = self.claim(request.most, thorough).await?;
+                if !jobs.is_empty() || thorough && Instant::now() >= deadline {
+                    *self.lull.lock().unwrap() = (jobs.len() < request.most).then_some(news);
+                    return Ok(jobs);
+                }
             }
             if request.wait.is_zero() {
                 thorough = true;
@@ -43,7 +49,7 @@ impl Managed {
             match request.interrupt.run_until_cancelled(wait).await.transpose()? {
                 Some(Wakening::Due) => (thorough, was_due) = (true, true),
                 Some(Wakening::News) => (thorough, was_due) = (false, false),
-                Some(Wakening::Timeout) | None => return Ok(jobs),
+                Some(Wakening::Timeout) | None => return Ok(Vec::new()),
             }
         }
     }

@@ -78,6 +78,8 @@ struct Managed {
     sweeping: Chore,
     wakeups: Wakeups,
     news: watch::Sender<()>,
+    /// The latest claim left nothing behind, so the next one waits for news since then.
+    lull: Mutex<Option<watch::Receiver<()>>>,
     thorough: Chore,
     /// The `run_at` and `seq` of the last job claimed, while there are more behind it.
     position: Mutex<Option<(i64, i64)>>,
@@ -115,6 +117,7 @@ pub fn open(
         sweeping: Chore::every(Duration::from_secs(600)),
         wakeups,
         news: watch::Sender::new(()),
+        lull: Mutex::default(),
         thorough: Chore::every(Duration::from_millis(500)),
         position: Mutex::default(),
         truce: Mutex::new(Instant::now()),

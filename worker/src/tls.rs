@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use procx_crds::endpoint::TlsFiles;
 use rustls::{
-    ClientConfig, RootCertStore,
+    ClientConfig, ConfigBuilder, RootCertStore,
+    client::WantsClientCert,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
 
@@ -68,12 +69,7 @@ impl Pems {
     pub fn client_config(&self) -> Result<ClientConfig> {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(self.roots()?);
-        let builder = ClientConfig::builder_with_provider(Arc::new(
-            rustls::crypto::aws_lc_rs::default_provider(),
-        ))
-        .with_safe_default_protocol_versions()
-        .map_err(Error::permanent)?
-        .with_root_certificates(roots);
+        let builder = trusting(roots)?;
         let Some((chain, key)) = &self.identity else { return Ok(builder.with_no_client_auth()) };
         let key = PrivateKeyDer::from_pem_slice(key)
             .map_err(|_| self.blame("tls-key-file", "holds no PEM private key"))?;
@@ -93,6 +89,13 @@ impl Pems {
     fn blame(&self, name: &str, problem: impl std::fmt::Display) -> Error {
         Error::setting(&format!("{}{name}", self.prefix), problem)
     }
+}
+
+fn trusting(roots: RootCertStore) -> Result<ConfigBuilder<ClientConfig, WantsClientCert>> {
+    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+    let builder =
+        ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+    Ok(builder.map_err(Error::permanent)?.with_root_certificates(roots))
 }
 
 /// A PEM block as OpenSSL writes it.
@@ -115,4 +118,11 @@ pub fn connection_failure(line: String) -> Error {
 #[cfg(feature = "http")]
 pub fn http_client() -> Result<reqwest::ClientBuilder> {
     Ok(reqwest::Client::builder().use_preconfigured_tls(Pems::default().client_config()?))
+}
+
+/// Like [`http_client`] without TLS, which spares reading the system's certificates.
+#[cfg(feature = "http")]
+pub fn plain_http_client() -> Result<reqwest::ClientBuilder> {
+    let trusts_nobody = trusting(RootCertStore::empty())?.with_no_client_auth();
+    Ok(reqwest::Client::builder().use_preconfigured_tls(trusts_nobody))
 }

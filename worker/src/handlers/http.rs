@@ -23,6 +23,7 @@ use crate::{
     error::with_causes,
     handler::{Handler, LARGEST_RESULT, Outcome, Output, Task},
     job::Failure,
+    tls,
 };
 
 const CONNECT_TIME: Duration = Duration::from_secs(5);
@@ -62,7 +63,9 @@ impl Http {
                 "http runs no program; start the application beside procx",
             ));
         }
-        let client = crate::tls::http_client()?
+        let client =
+            if url.scheme() == "https" { tls::http_client() } else { tls::plain_http_client() };
+        let client = client?
             .no_proxy()
             .redirect(redirect::Policy::none())
             .connect_timeout(CONNECT_TIME)

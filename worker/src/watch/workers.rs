@@ -44,8 +44,11 @@ impl Workers {
         if let Some(name) = names.iter().find(|name| !has_port(name)) {
             return Err(Error::setting("watch-workers", format_args!("{name:?} is not HOST:PORT")));
         }
-        let client =
-            tls::http_client()?.no_proxy().timeout(PATIENCE).build().map_err(Error::permanent)?;
+        let client = tls::plain_http_client()?
+            .no_proxy()
+            .timeout(PATIENCE)
+            .build()
+            .map_err(Error::permanent)?;
         Ok(Some(Self { names: names.to_vec(), client }))
     }
 

@@ -17,7 +17,7 @@ BUILD_IMAGE = $(DOCKER) build $(if $(PREBUILT),--build-context build=$(PREBUILT)
 REGISTRY ?= localhost
 TAG ?= $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 
-.PHONY: help demo build tools test check lint lint-rust lint-scripts generate drift dist bench bench-operator soak \
+.PHONY: help demo build tools test check lint lint-rust lint-scripts generate drift dist bench bench-operator layout soak \
 	install-check cluster-demo cluster-down images push-images
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
@@ -80,6 +80,10 @@ bench: dist ## Measure procx beside its peers; ROWS='*' also times every driver 
 
 bench-operator: dist ## Measure the operator with 1,000 resources, and the idle watcher
 	E2E_BIN_DIR="$(CURDIR)/dist" e2e/run python -m bench.operator
+
+layout: ## Write worker/layout.ld, the order of the release binary's functions; needs valgrind
+	cargo build --locked --workspace --release --bin procx --config profile.release.package.procx.strip=false
+	E2E_BIN_DIR="$(BUILT)/release" $(WITH_TOOLS) nodejs python -m bench.layout
 
 soak: dist ## Run the fault tests at length
 	E2E_BIN_DIR="$(CURDIR)/dist" E2E_SOAK=1 \

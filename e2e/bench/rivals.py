@@ -1,6 +1,5 @@
 """The rows that have a peer or a goal."""
 
-import os
 import statistics
 import time
 from collections.abc import Iterator
@@ -18,6 +17,7 @@ from bench.stage import (
     expect_printed,
     expect_tally,
     payloads,
+    resident_mebibytes,
     succeeded,
 )
 from harness import tools, wait_until
@@ -98,16 +98,11 @@ def postgres_url(queue: Any) -> str:
 
 
 def latency(stage: Stage, kind: str, broker: str, system: str, name: str) -> Iterator[Figure]:
-    """Both sides get jobs one by one from a Node producer in a process of its own."""
+    """One Node producer sends to both sides in turn, so that they meet the same machine."""
     queue, count = stage.queue(kind), stage.count(1200)
     place = {"key": queue.key, "count": count, "port": queue.server.port}
     if kind == POSTGRES:
         place["url"] = postgres_url(queue)
-
-    def trickle(worker: Process, producer: str) -> None:
-        worker.wait_for_log("ready")
-        time.sleep(1)
-        stage.finish(stage.peer(producer, "trickle", **place))
 
     def percentiles(worker: Process) -> list[float]:
         # The first jobs pay for connections and for compiling JavaScript.
@@ -116,11 +111,13 @@ def latency(stage: Stage, kind: str, broker: str, system: str, name: str) -> Ite
         )
 
     worker = stage.procx.start(*queue.flags(), "-daemon", "-log-level", "warn", *STREAM)
-    trickle(worker, f"procx-{kind.split('-')[0]}")
+    peer = stage.peer(system, "work", concurrency=1, **place)
+    for process in (worker, peer):
+        process.wait_for_log("ready")
+    time.sleep(1)
+    stage.finish(stage.peer(f"procx-{kind.split('-')[0]},{system}", "trickle", **place))
     wait_until(lambda: queue.remaining() == 0)
     expect("the worker's exit code", worker.stop(), 0)
-    peer = stage.peer(system, "work", concurrency=1, **place)
-    trickle(peer, system)
     ours, theirs = percentiles(worker), percentiles(stage.finish(peer))
     for label, index in [("median", 49), ("p99", 98)]:
         yield Figure(f"enqueue to start, {broker}, {label}", ours[index], "ms", name, theirs[index], 0.5)
@@ -156,11 +153,14 @@ def fanout_redis(stage: Stage) -> Iterator[Figure]:
 
 
 def one_job(stage: Stage) -> Iterator[Figure]:
-    queue, count = stage.queue("redis-list"), stage.count(1000)
+    """The sides take turns, so that they meet the same machine."""
+    queue, turns, each = stage.queue("redis-list"), 5, stage.count(400)
+    count, ours, bare = turns * each, 0.0, 0.0
     stage.fill(queue, payloads(count))
-    ours = stage.spawn_loop(1, count, stage.procx.path, *queue.flags(), "/bin/true")
+    for _ in range(turns):
+        ours += stage.spawn_loop(1, each, stage.procx.path, *queue.flags(), "/bin/true")
+        bare += stage.spawn_loop(1, each, "/bin/true")
     expect("jobs left", queue.remaining(), 0)
-    bare = stage.spawn_loop(1, count, "/bin/true")
     yield Figure(
         "one job, start to exit, Redis", ours / count * 1000, "ms", "/bin/true", bare / count * 1000, 5
     )
@@ -179,8 +179,7 @@ def idle(stage: Stage) -> Iterator[Figure]:
     before = busy_seconds()
     time.sleep(seconds)
     yield Figure("idle daemon, processor", (busy_seconds() - before) / seconds * 100, "% of a core", goal=0.5)
-    resident = int((process / "statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
-    yield Figure("idle daemon, resident memory", resident / 2**20, "MiB", goal=10)
+    yield Figure("idle daemon, resident memory", resident_mebibytes(worker), "MiB", goal=10)
 
 
 def sqs_requests(stage: Stage) -> Iterator[Figure]:

@@ -115,6 +115,11 @@ def succeeded(worker: Process) -> int:
     return int(re.findall(r"(\d+) succeeded", worker.stderr)[-1])
 
 
+def resident_mebibytes(process: Process) -> float:
+    pages = int(Path(f"/proc/{process.pid}/statm").read_text().split()[1])
+    return pages * os.sysconf("SC_PAGE_SIZE") / 2**20
+
+
 class Stage:
     """One row's folder, queues and processes."""
 

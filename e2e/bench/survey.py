@@ -3,6 +3,8 @@
 import csv
 import io
 import json
+import statistics
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -20,15 +22,17 @@ from bench.stage import (
     expect_printed,
     expect_tally,
     payloads,
+    resident_mebibytes,
     succeeded,
 )
-from harness import free_port
+from harness import free_port, wait_until
 from tests.conformance.queue import Queue, kinds
 
 #: A payload's bytes, and how many jobs a row has.
 SIZES = {"10B": (10, 3000), "1MiB": (1 << 20, 40)}
 #: A drain is stopped after this long, and its rate is that of the jobs done until then.
 DRAIN_SECONDS = 3
+ONE_JOB_RUNS = 9
 #: A deep backlog on these would time the stand-in.
 STAND_INS = ("aws_server", "pubsub_server")
 ROUTES = [("redis-list", "rabbitmq-classic"), ("rabbitmq-classic", "redis-list"), ("nats", POSTGRES)]
@@ -88,7 +92,19 @@ def backlog(stage: Stage, kind: str, depth: int) -> Iterator[Figure]:
         yield Figure(f"send {depth:,}", count / seconds, "jobs/s")
     if queue.promises().counts:
         yield Figure(f"stat {depth:,}, ms", stage.run("stat", queue, "-json")[0] * 1000, "ms")
-    yield replace(work(stage, queue, "stream", count), what=f"stream {depth:,}")
+    runs = [stage.run("", queue, "-pass-work-as-stdin", "cat") for _ in range(ONE_JOB_RUNS)]
+    expect("distinct jobs", len({worker.stdout for _, worker in runs} - {""}), len(runs))
+    yield Figure(f"one job {depth:,}, ms", statistics.median(seconds for seconds, _ in runs) * 1000, "ms")
+    yield replace(work(stage, queue, "stream", count - len(runs)), what=f"stream {depth:,}")
+
+
+def idle(stage: Stage, kind: str) -> Iterator[Figure]:
+    queue = stage.queue(kind)
+    stage.fill(queue, payloads(1))
+    worker = stage.procx.start(*queue.flags(), "-daemon", "true", env=queue.env())
+    wait_until(lambda: "outcome=succeeded" in worker.stderr, "a job")
+    time.sleep(2)
+    yield Figure("MiB", resident_mebibytes(worker), "MiB")
 
 
 def replay(stage: Stage, kind: str, size: str) -> Iterator[Figure]:
@@ -130,6 +146,7 @@ def rows() -> Iterator[Row]:
             for role, measure in roles.items():
                 place = (f"Jobs a second, {size}", name)
                 yield Row(f"{role}/{name}/{size}", servers, partial(measure, kind=name, size=size), place)
+        yield Row(f"idle/{name}", servers, partial(idle, kind=name), ("An idle daemon", name))
         for depth in [1000] if kind.fixture in STAND_INS else [1000, 1_000_000]:
             measure = partial(backlog, kind=name, depth=depth)
             yield Row(f"backlog/{name}/{depth}", servers, measure, ("Jobs a second, by backlog", name))

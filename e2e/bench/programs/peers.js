@@ -1,8 +1,8 @@
-// node peers.js SYSTEM fill|trickle|work SETTINGS: the peers, and the producers for procx beside them.
+// node peers.js SYSTEM[,SYSTEM] fill|trickle|work SETTINGS: the peers, and the producers for procx beside them.
 const { setTimeout: sleep } = require("node:timers/promises");
 const { note, payload, report, tally } = require("./tally");
 
-const [system, action, json] = process.argv.slice(2);
+const [names, action, json] = process.argv.slice(2);
 const { count, key, port, url, concurrency, batching, targets } = JSON.parse(json);
 const connection = { host: "127.0.0.1", port };
 const redis = () => new (require("ioredis"))(connection);
@@ -85,10 +85,12 @@ const actions = {
     }
   },
 
-  async trickle({ add }) {
+  async trickle(...targets) {
     for (let number = 0; number < count; number++) {
-      await sleep(5 + Math.random() * 10);
-      await add(`${payload(number)}@${process.hrtime.bigint()}`);
+      for (const { add } of targets) {
+        await sleep(5 + Math.random() * 10);
+        await add(`${payload(number)}@${process.hrtime.bigint()}`);
+      }
     }
   },
 
@@ -102,4 +104,6 @@ const actions = {
   },
 };
 
-systems[system]().then(actions[action]).then(() => process.stdout.write("", () => process.exit()));
+Promise.all(names.split(",").map((name) => systems[name]()))
+  .then((opened) => actions[action](...opened))
+  .then(() => process.stdout.write("", () => process.exit()));

@@ -3,7 +3,6 @@
 import base64
 import binascii
 import json
-import signal
 import socket
 from pathlib import Path
 
@@ -16,7 +15,8 @@ from harness.servers.nats import Nats
 from harness.worker import Procx
 from tests.conformance.client import Client
 from tests.conformance.queues.nats import NatsQueue
-from tests.ledger import Ledger, is_alive, names
+from tests.conformance.takeover import expect_takeover
+from tests.ledger import Ledger, names
 from tests.pages import blocks, shell
 
 
@@ -95,16 +95,8 @@ def test_a_payload_of_the_largest_size_can_die_and_be_replayed(procx: Procx, str
 
 
 def test_a_frozen_worker_loses_its_job_to_another(procx: Procx, stream: NatsQueue, ledger: Ledger) -> None:
-    client = Client(procx, stream)
     stream.put("job")
-    frozen = client.daemon("-lease", "4s", *ledger.gated_job())
-    ledger.wait_for_starts(1)
-    frozen.signal(signal.SIGSTOP)
-    client.daemon("-lease", "4s", *ledger.gated_job())
-    ledger.wait_for_starts(2)
-    frozen.signal(signal.SIGCONT)
-    frozen.wait_for_log("outcome=lost")
-    assert not is_alive(ledger.started[0].pid)
+    expect_takeover(Client(procx, stream), ledger, "4s", "4s")
     assert stream.remaining() == 1
 
 

@@ -1,13 +1,12 @@
 """Jobs under RabbitMQ's outages, restarts and alarms."""
 
-import signal
-
 from harness import wait_until
 from harness.proxy import Proxy
 from harness.worker import Procx
 from tests.conformance.client import Client
 from tests.conformance.queues.rabbitmq import Classic
-from tests.ledger import Ledger, is_alive, names
+from tests.conformance.takeover import expect_takeover
+from tests.ledger import Ledger, names
 
 
 def test_jobs_carry_on_over_a_lost_connection(procx: Procx, rabbit: Classic, ledger: Ledger) -> None:
@@ -30,17 +29,8 @@ def test_jobs_carry_on_over_a_lost_connection(procx: Procx, rabbit: Classic, led
 
 
 def test_a_frozen_worker_loses_its_job_to_another(procx: Procx, rabbit: Classic, ledger: Ledger) -> None:
-    client = Client(procx, rabbit)
     rabbit.put("job")
-    frozen = client.daemon("-lease", "3s", *ledger.gated_job())
-    ledger.wait_for_starts(1)
-    frozen.signal(signal.SIGSTOP)
-    client.daemon("-lease", "60s", *ledger.gated_job())
-    ledger.wait_for_starts(2)
-    frozen.signal(signal.SIGCONT)
-    frozen.wait_for_log("outcome=lost")
-    assert not is_alive(ledger.started[0].pid)
-    assert frozen.stop() == 0
+    expect_takeover(Client(procx, rabbit), ledger, "3s")
     ledger.open_gate()
     ledger.wait_for_ends(1)
     assert [entry.attempt for entry in ledger.finished] == [2]

@@ -8,6 +8,7 @@ from harness.proxy import Proxy
 from harness.worker import Procx
 from tests.conformance.client import Client
 from tests.conformance.queue import Queue, needs
+from tests.conformance.takeover import expect_takeover
 from tests.ledger import Ledger, is_alive, names
 
 
@@ -51,15 +52,7 @@ def test_a_job_that_kills_its_worker_becomes_a_dead_letter(
 @needs(lambda kind: kind.promises().claims and kind.promises().attempts == "exactly" and kind.names_workers)
 def test_a_worker_that_lost_its_claim_stops_the_job(queue: Queue, client: Client, ledger: Ledger) -> None:
     queue.put("job")
-    frozen = client.daemon(*ledger.gated_job())
-    ledger.wait_for_starts(1)
-    frozen.signal(signal.SIGSTOP)
-    client.daemon("-lease", "60s", *ledger.gated_job())
-    ledger.wait_for_starts(2)
-    frozen.signal(signal.SIGCONT)
-    frozen.wait_for_log("outcome=lost")
-    assert not is_alive(ledger.started[0].pid)
-    assert frozen.stop() == 0
+    expect_takeover(client, ledger, f"{queue.lease}s")
     client.expect_remaining(1)
     ledger.open_gate()
     client.expect_remaining(0)

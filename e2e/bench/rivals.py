@@ -9,6 +9,7 @@ from typing import Any
 
 from bench.stage import (
     DRAIN,
+    QUIET,
     STREAM,
     Figure,
     Row,
@@ -110,7 +111,7 @@ def latency(stage: Stage, kind: str, broker: str, system: str, name: str) -> Ite
             expect_tally(worker, count)["latencies"][count // 6 :], n=100, method="inclusive"
         )
 
-    worker = stage.procx.start(*queue.flags(), "-daemon", "-log-level", "warn", *STREAM)
+    worker = stage.procx.start(*queue.flags(), "-daemon", *QUIET, *STREAM)
     peer = stage.peer(system, "work", concurrency=1, **place)
     for process in (worker, peer):
         process.wait_for_log("ready")
@@ -158,7 +159,7 @@ def one_job(stage: Stage) -> Iterator[Figure]:
     count, ours, bare = turns * each, 0.0, 0.0
     stage.fill(queue, payloads(count))
     for _ in range(turns):
-        ours += stage.spawn_loop(1, each, stage.procx.path, *queue.flags(), "/bin/true")
+        ours += stage.spawn_loop(1, each, stage.procx.path, *queue.flags(), *QUIET, "/bin/true")
         bare += stage.spawn_loop(1, each, "/bin/true")
     expect("jobs left", queue.remaining(), 0)
     yield Figure(

@@ -43,7 +43,8 @@ SERVERS: dict[str, Callable[[], Server]] = {
     "redis_server": lambda: Redis("appendonly no"),
 }
 
-DRAIN = ["-drain", "-keep-going", "-log-level", "warn"]
+QUIET = ["-log-level", "warn"]
+DRAIN = ["-drain", "-keep-going", *QUIET]
 STREAM = ["-handler", "stream", "-pipeline", "2000", "node", PROGRAMS / "stream.js"]
 
 

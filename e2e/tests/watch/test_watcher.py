@@ -135,10 +135,13 @@ def test_an_idle_watcher_is_light_on_the_broker_and_still_pushes(procx: Procx, q
             for _ in range(20):
                 watcher.wait_for_demand(0)
                 time.sleep(0.05)
+            # An ask that cuts a query short costs a connection, but most must reuse one.
+            assert proxy.connections <= 10
             pushes, before, began = watcher.pushes(), proxy.requests, time.monotonic()
+            opened = proxy.connections
             time.sleep(3)
             assert (proxy.requests - before) / (time.monotonic() - began) <= 12
-            assert proxy.connections <= 3
+            assert proxy.connections - opened <= 1
             queue.put("job")
             wait_until(lambda: pushes.values, "a push long before the next count")
 

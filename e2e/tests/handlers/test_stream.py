@@ -148,6 +148,7 @@ def test_a_process_that_dies_while_idle_is_replaced(jobs: Jobs) -> None:
     jobs.push("a")
     worker = jobs.start(*STREAM, *PROGRAM)
     worker.wait_for_log("outcome=")
+    wait_for_runs(worker, 1)
     os.kill(log(worker.stdout)[0]["pid"], signal.SIGKILL)
     worker.wait_for_log("killed by SIGKILL")
     jobs.push("b")

@@ -29,7 +29,8 @@ class PostgresProtocol(Server):
 
     def client(self, database: str | None = None, **options: Any) -> Any:
         """A psycopg connection that commits each statement."""
-        defaults: dict[str, Any] = {"autocommit": True}
+        # PgBouncer loses the statements that psycopg would prepare once they repeat.
+        defaults: dict[str, Any] = {"autocommit": True, "prepare_threshold": None}
         if self.tls:
             defaults |= {"sslcert": str(self.tls.client_cert), "sslkey": str(self.tls.client_key)}
         return psycopg.connect(self.url(database), **defaults | options)
